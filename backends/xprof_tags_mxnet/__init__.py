@@ -1,0 +1,58 @@
+"""The MXNet backend."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+import mxnet
+
+from xprof_tags import colors
+from xprof_tags.backend import Backend
+
+_VERSION_2 = not mxnet.__version__.startswith("1.")
+if _VERSION_2:
+    import mxnet.cuda  # `import mxnet` leaves it out
+
+
+def _cuda() -> Any:
+    if not _VERSION_2:
+        raise ImportError(f"MXNet {mxnet.__version__} has no mxnet.cuda, which came with 2.0")
+    return mxnet.cuda
+
+
+class MXNetBackend(Backend):
+    name = "mxnet"
+    has_color = True
+    default_color = colors.ORANGE
+    # The engine raises a failed operator's error once, in whichever call waits for it first.
+    deferred_errors = (mxnet.base.MXNetError,)
+
+    def has_hooks(self) -> bool:
+        return _VERSION_2 and mxnet.runtime.Features().is_enabled("CUDA")
+
+    def range_push(self, name: str, color: int | None) -> None:
+        _cuda().nvtx.range_push(name, color)  # it adds the alpha itself
+
+    def range_pop(self) -> None:
+        _cuda().nvtx.range_pop()
+
+    def profiler_start(self) -> None:
+        _cuda().cuda_profiler_start()
+
+    def profiler_stop(self) -> None:
+        _cuda().cuda_profiler_stop()
+
+    def synchronize(self) -> None:
+        mxnet.nd.waitall()
+
+    def is_tracing(self) -> bool:
+        if _VERSION_2:
+            return bool(mxnet._deferred_compute.is_deferred_compute())
+        # MXNet 1 has no flag for it: only the call stack shows that a block is being traced.
+        tracer = mxnet.gluon.HybridBlock._get_graph.__code__
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code is not tracer:
+            frame = frame.f_back
+        return frame is not None

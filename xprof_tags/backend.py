@@ -1,0 +1,78 @@
+"""The contract between the facade and a framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+
+class Backend:
+    """All that the facade asks of one framework. Subclass it and override what yours can do.
+
+    A hook may raise. The facade then says so once, and sends that event and the later ones
+    through its fallback. Hooks that aren't overridden go to the fallback without a word.
+    Names arrive as clean text, and colours as 0xRRGGBB or None.
+    """
+
+    #: What `Profiler.backend` and the trace call this backend.
+    name: str = "nvtx"
+    #: Whether the hooks draw colours. If not, coloured events go through the `nvtx` package.
+    has_color: bool = False
+    #: The colour of ranges that were given none.
+    default_color: int | None = None
+    #: Errors of the user's own queued work, which `synchronize` consumes and so must pass on.
+    deferred_errors: tuple[type[Exception], ...] = ()
+
+    def has_hooks(self) -> bool:
+        """Whether this build should have working NVTX hooks, judged without calling one."""
+        return True
+
+    def range_push(self, name: str, color: int | None) -> None:
+        """Open a range on this thread's NVTX stack."""
+        raise NotImplementedError
+
+    def range_pop(self) -> None:
+        """Close this thread's innermost range."""
+        raise NotImplementedError
+
+    def range_start(self, name: str, color: int | None) -> object:
+        """Open a range that may overlap others, and return what `range_end` needs."""
+        raise NotImplementedError
+
+    def range_end(self, handle: object) -> None:
+        """Close a range from `range_start`, on any thread."""
+        raise NotImplementedError
+
+    def mark(self, name: str, color: int | None) -> None:
+        """Emit an instant."""
+        raise NotImplementedError
+
+    def profiler_start(self) -> None:
+        """Call the framework's `cudaProfilerStart`."""
+        raise NotImplementedError
+
+    def profiler_stop(self) -> None:
+        """Call the framework's `cudaProfilerStop`."""
+        raise NotImplementedError
+
+    def synchronize(self) -> None:
+        """Wait for the work that the device or engine has queued."""
+
+    def is_tracing(self) -> bool:
+        """Whether this thread is running Python once to build a graph, not to compute."""
+        return False
+
+    def rank(self) -> int | None:
+        """This process's rank, if the framework knows it better than the environment."""
+        return None
+
+    def _bind(self, hook: str, name: str, color: int | None) -> Callable[[], Any]:
+        """A hook with its arguments made ready. The call is kept, and used for every range."""
+        return partial(getattr(self, hook), name, color)
+
+
+def _overrides(backend: Backend, method: str) -> bool:
+    """Whether `backend` has a `method` of its own."""
+    found = getattr(backend, method)
+    return getattr(found, "__func__", found) is not getattr(Backend, method)
