@@ -1,0 +1,1 @@
+"""Each renderer writes a report in one format."""

@@ -1,0 +1,187 @@
+"""Sums a trace up into rows and ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xprof_tags.analysis import intervals
+from xprof_tags.analysis.model import NONE, Trace
+from xprof_tags.analysis.timeline import Timeline, prepare
+from xprof_tags.analysis.tree import Key, Tree
+
+if TYPE_CHECKING:
+    from xprof_tags.analysis.model import Ints
+
+
+@dataclass
+class Row:
+    """One path on one rank. Its statistics are of single calls."""
+
+    index: int
+    key: Key
+    count: int
+    total_ns: int
+    self_ns: int
+    median_ns: float
+    p95_ns: float
+    std_ns: float
+    color: int | None
+    #: The part of the steps for which it was open; with no steps, of the tagged span.
+    share: float | None = None
+    #: Whether it is an outermost range within the training thread's steps.
+    phase: bool = False
+
+
+@dataclass
+class Part:
+    """A timeline, and the row of each of its ranges."""
+
+    timeline: Timeline
+    rows: Ints
+
+    def step_times(self, row: int) -> Ints:
+        ranges, steps = self.timeline.ranges.take(self._by_row(row)), self.timeline.steps
+        return intervals.overlap(ranges.start, ranges.end, steps.start, steps.end)
+
+    def _by_row(self, row: int) -> Ints:
+        order, ordered = self._order
+        first, last = np.searchsorted(ordered, [row, row + 1])
+        return order[first:last]
+
+    @cached_property
+    def _order(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.rows, kind="stable")
+        return order, self.rows[order]
+
+
+@dataclass
+class Rank:
+    number: int
+    trainers: list[Part] = field(default_factory=list)
+    workers: list[Part] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+
+    @cached_property
+    def step_numbers(self) -> Ints:
+        return _join([part.timeline.steps.number for part in self.trainers])
+
+    @cached_property
+    def step_ns(self) -> Ints:
+        return _join([p.timeline.steps.end - p.timeline.steps.start for p in self.trainers])
+
+    @cached_property
+    def untagged_ns(self) -> Ints:
+        return _join([part.timeline.untagged() for part in self.trainers])
+
+    def step_times(self, row: Row) -> Ints:
+        """The row's time in each of the rank's steps."""
+        times = []
+        for trainer in self.trainers:
+            steps = trainer.timeline.steps
+            parts = [p for p in self.workers if p.timeline.steps is steps]
+            each = [p.step_times(row.index) for p in (parts if row.key.worker else [trainer])]
+            times.append(sum(each, np.zeros(len(steps), np.int64)))
+        return _join(times)
+
+
+@dataclass
+class Summary:
+    trace: Trace
+    ranks: list[Rank]  # lowest first
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for rank in self.ranks for row in rank.rows]
+
+
+def _join(arrays: list[Ints]) -> Ints:
+    return np.concatenate([np.zeros(0, np.int64), *arrays])
+
+
+def summarize(trace: Trace) -> Summary:
+    tree = Tree(trace.names)
+    ranks: dict[int, Rank] = {}
+    parts = []
+    for timeline in prepare(trace.processes):
+        process = timeline.process
+        part = Part(timeline, tree.add(timeline.ranges, process.rank, process.worker, process.path))
+        rank = ranks.setdefault(process.rank, Rank(process.rank))
+        (rank.workers if process.worker else rank.trainers).append(part)
+        parts.append(part)
+    rows = _statistics(tree, parts)
+    for index in tree.depth_first():
+        ranks[tree.keys[index].rank].rows.append(rows[index])
+    for rank in ranks.values():
+        _add_shares(rank, tree)
+    if not rows:
+        trace.warnings.append("The trace holds no ranges. Was the window reached, and annotated?")
+    elif not any(row.total_ns for row in rows):
+        trace.warnings.append("The trace's ranges took no time, so there are no shares to give.")
+    return Summary(trace, [ranks[number] for number in sorted(ranks)])
+
+
+def _statistics(tree: Tree, parts: list[Part]) -> list[Row]:
+    size = len(tree.keys)
+    index = _join([part.rows for part in parts])
+    took = _join([part.timeline.ranges.end - part.timeline.ranges.start for part in parts])
+    color = np.full(size, NONE)
+    for part in parts:
+        given = part.timeline.ranges.color != NONE
+        color[part.rows[given]] = part.timeline.ranges.color[given]
+    count = np.bincount(index, minlength=size)
+    total = intervals.sums(index, took, size)
+    squares = np.bincount(index, (took - (total / count)[index]) ** 2, size)
+    std = np.sqrt(squares / np.maximum(count - 1, 1))
+    ordered, first = took[np.lexsort((took, index))], np.cumsum(count) - count
+
+    def quantile(q: float) -> list[float]:
+        position = (count - 1) * q
+        low = ordered[first + np.floor(position).astype(np.int64)]
+        high = ordered[first + np.ceil(position).astype(np.int64)]
+        return list((low + (high - low) * (position % 1)).tolist())
+
+    median, p95 = quantile(0.5), quantile(0.95)
+    return [
+        Row(
+            index=i,
+            key=key,
+            count=int(count[i]),
+            total_ns=int(total[i]),
+            self_ns=int(total[i]) - tree.in_children[i],
+            median_ns=median[i],
+            p95_ns=p95[i],
+            std_ns=float(std[i]),
+            color=None if color[i] == NONE else int(color[i]),
+        )
+        for i, key in enumerate(tree.keys)
+    ]
+
+
+def _add_shares(rank: Rank, tree: Tree) -> None:
+    size = len(tree.keys)
+    covered, whole = np.zeros(size, np.int64), 0
+    inner = np.zeros(size, bool)
+    for part in rank.trainers:
+        timeline, ranges = part.timeline, part.timeline.ranges
+        training = ranges.thread == timeline.thread
+        start, end = timeline.steps.start, timeline.steps.end
+        if not len(rank.step_ns) and training.any():
+            start = ranges.start[training].min(keepdims=True)
+            end = ranges.end[training].max(keepdims=True)
+        # On a clock that runs only during steps, and as a union, so that no share exceeds 1.
+        begins = intervals.elapsed(start, end, ranges.start)
+        ends = intervals.elapsed(start, end, ranges.end)
+        covered += intervals.union_by_group(part.rows, begins, ends, size)
+        whole += int((end - start).sum())
+        inner[part.rows[training & ~timeline.around]] = True
+    for part in rank.trainers:
+        inner[part.rows[part.timeline.around]] = False
+    for row in rank.rows:
+        if whole and not row.key.worker:
+            row.share = int(covered[row.index]) / whole
+            parent = tree.parents[row.index]
+            row.phase = bool(inner[row.index] and (parent is None or not inner[parent]))
