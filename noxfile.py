@@ -1,0 +1,116 @@
+"""The environments that the tests need. They are kept outside the checkout, and reused.
+
+nox -s lint                      ruff and mypy
+nox -s torch                     the tests that need one framework; `nox -l` lists them all
+"""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import nox
+
+CACHE = Path(os.environ.get("XPROF_TAGS_CACHE", "~/.cache/xprof-tags")).expanduser()
+nox.options.envdir = str(CACHE / "envs")
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+OLD_NUMPY = "numpy<1.24"
+#: Each build's backend and packages. The CUDA builds need no GPU: nsys records their hooks.
+BUILDS = {
+    "torch": ("torch", ["torch==2.13.0"]),
+    "paddle": ("paddle", ["paddlepaddle==3.3.1", "setuptools"]),
+    "mxnet1": ("mxnet", ["mxnet==1.9.1", OLD_NUMPY]),
+    "mxnet2": ("mxnet", ["mxnet==2.0.0b1", OLD_NUMPY]),
+    "torch-cuda": ("torch", ["torch==2.14.1"]),
+    "paddle-cuda": ("paddle", ["paddlepaddle-gpu==2.6.2", "setuptools", "nvidia-nvtx-cu11"]),
+    "mxnet-cuda": ("mxnet", ["mxnet-cu112==2.0.0b1", OLD_NUMPY]),
+}
+MXNET_LIBRARIES = "nvtx cuda-runtime cublas cufft cusolver cusparse curand cuda-nvrtc nccl"
+
+
+def install(session, *packages):
+    session.run_install("uv", "pip", "install", "-q", *packages, external=True)
+
+
+def conda(name, *packages):
+    """A folder with these conda-forge packages."""
+    folder = CACHE / name
+    if not (folder / "ready").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        command = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "--no-deps"]
+        subprocess.run([*command, *packages], check=True)
+        (folder / "ready").touch()
+    return folder
+
+
+def nsys_environment():
+    """Puts nsys on PATH, and names Debian's nsys 2022.4 for the tests that need an old one."""
+    new = next(conda("nsys", "nsight-compute=2026.1.0.9").glob("*/host/target-linux-x64/nsys"))
+    old = CACHE / "nsys-2022"
+    subprocess.run(["bash", ".ci/unpack-old-nsys", old], check=True)
+    return {
+        "PATH": os.pathsep.join([os.environ["PATH"], str(new.parent)]),
+        "XPROF_TAGS_TEST_OLD_NSYS": str(old),
+    }
+
+
+def library_path(session, build):
+    """What a CUDA build needs in order to load on a machine with no driver."""
+    prefix = Path(session.virtualenv.location)
+    folders = list(prefix.glob("lib/*/site-packages/nvidia/*/lib"))
+    if build == "paddle-cuda":  # With the stub of libcuda, Paddle would raise on its first layer.
+        links = {"libnvToolsExt.so": next(prefix.glob("lib/**/libnvToolsExt.so.1"))}
+    elif shutil.which("nvidia-smi"):
+        links = {}
+    else:
+        stubs = conda("cuda-stubs", "cuda-driver-dev_linux-64", "cuda-nvml-dev")
+        names = ("libcuda.so", "libnvidia-ml.so")
+        links = {f"{name}.1": next(stubs.glob(f"targets/**/{name}")) for name in names}
+    (prefix / "links").mkdir(exist_ok=True)
+    for name, target in links.items():
+        (prefix / "links" / name).unlink(missing_ok=True)
+        (prefix / "links" / name).symlink_to(target)
+    return os.pathsep.join(map(str, [prefix / "links", *folders]))
+
+
+@nox.session
+def lint(session):
+    install(session, "-e", ".", "ruff", "mypy")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+
+
+@nox.session
+def nsys(session):
+    """The tests that need nsys but no framework."""
+    install(session, "-e", ".[test]")
+    env = {**nsys_environment(), "XPROF_TAGS_TEST_REQUIRE": "nvtx,nsys"}
+    session.run("pytest", "-q", "-m", "nsys", *session.posargs, env=env)
+
+
+def framework_session(build):
+    backend, packages = BUILDS[build]
+
+    @nox.session(name=build)
+    def run(session):
+        """The tests that need this build of a framework, with and without nsys."""
+        if backend == "torch":  # pip can use a wheel that the machine holds already
+            session.install("-q", "--no-compile", packages[0])
+        install(session, "-e", ".[test]", *packages[backend == "torch" :])
+        env = nsys_environment()
+        if build == "mxnet-cuda":
+            libraries = [f"nvidia-{name}-cu11" for name in MXNET_LIBRARIES.split()]
+            install(session, "--no-deps", *libraries, "nvidia-cudnn-cu11<9")
+        if build in ("paddle-cuda", "mxnet-cuda"):
+            env["LD_LIBRARY_PATH"] = library_path(session, build)
+        cuda = build.endswith("-cuda")
+        env["XPROF_TAGS_TEST_REQUIRE"] = f"{backend},nsys" + ",hooks" * cuda
+        marks = "contract or gpu" if cuda else f"contract or {backend}"
+        session.run("pytest", "-q", "-m", marks, *session.posargs, env=env)
+
+
+for _build in BUILDS:
+    framework_session(_build)

@@ -1,0 +1,93 @@
+"""A test whose framework or tool is missing skips, and says so, unless it was asked for.
+
+XPROF_TAGS_TEST_REQUIRE lists what must work: backends, `nsys`, and `hooks` for a CUDA build.
+"""
+
+import importlib
+import importlib.util
+import logging
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from support import FRAMEWORKS, REQUIRED, reset
+from xprof_tags import _config, _environment
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def need(name):
+    if name == "nsys":
+        found = shutil.which("nsys")
+    else:
+        found = name == "nvtx" or importlib.util.find_spec(name)
+    if not found:
+        (pytest.fail if name in REQUIRED else pytest.skip)(f"{name} isn't installed")
+    if name in FRAMEWORKS:
+        importlib.import_module(name)
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        names = ["nvtx", *FRAMEWORKS]
+        names = [name for name in names if name in REQUIRED] or names
+        cases = [pytest.param(name, marks=pytest.mark.contract) for name in names]
+        metafunc.parametrize("backend", cases, indirect=True, scope="session")
+
+
+def pytest_runtest_setup(item):
+    for name in (*FRAMEWORKS, "nsys"):
+        if item.get_closest_marker(name):
+            need(name)
+
+
+@pytest.fixture(scope="session")
+def backend(request):
+    need(request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _clean_environment():
+    ours = [variable for variable, _ in _config.FIELDS.values()]
+    for variable in (*ours, _config.CONFIG_VARIABLE, *_environment.RANK_VARIABLES):
+        os.environ.pop(variable, None)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    reset()
+    yield
+    reset()
+
+
+@pytest.fixture
+def said(caplog):
+    """A function that gives the warnings so far which hold some words."""
+    caplog.set_level(logging.INFO, "xprof_tags")
+
+    def warnings(words=""):
+        records = [r for r in caplog.records if r.name == "xprof_tags" and r.levelname == "WARNING"]
+        return [record.getMessage() for record in records if words in record.getMessage()]
+
+    return warnings
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `xprof-tags` in this process, and gives its exit code, output and errors."""
+    from xprof_tags.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        return (code, *capsys.readouterr())
+
+    return run

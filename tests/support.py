@@ -1,0 +1,162 @@
+"""Runs programs, and reads traces back without the library's own readers."""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import textwrap
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from xprof_tags import _log, _stack
+from xprof_tags._router import ROUTER
+
+FRAMEWORKS = ("torch", "paddle", "mxnet")
+REQUIRED = set(os.environ.get("XPROF_TAGS_TEST_REQUIRE", "").split(","))
+TESTS = Path(__file__).parent
+NSYS_FLAGS = ["profile", "-s", "none", "--cpuctxsw=none", "-f", "true"]
+
+
+def reset():
+    """Put the library back as it is after import."""
+    _stack.end_early(lambda live: True)
+    _stack.thread.stack.clear()
+    if ROUTER.window is not None:
+        ROUTER.window.close()
+    if ROUTER._beacon is not None:
+        ROUTER._beacon.unlink()
+    ROUTER.window = ROUTER._beacon = None
+    ROUTER.refresh()
+    _log._said.clear()
+
+
+def run(*command, code=0, cwd=None, **env):
+    path = os.pathsep.join([str(TESTS), env.pop("PYTHONPATH", "")]).rstrip(os.pathsep)
+    done = subprocess.run(
+        [str(part) for part in command],
+        env={**os.environ, "PYTHONPATH": path, **{k: str(v) for k, v in env.items()}},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert code is None or done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def script(source, name="job.py"):
+    Path(name).write_text(textwrap.dedent(source), encoding="utf-8")
+    return Path(name).absolute()
+
+
+def python(source, *arguments, **options):
+    return run(sys.executable, script(source), *arguments, **options)
+
+
+def under_nsys(folder, *arguments, flags=("-t", "nvtx"), **options):
+    """Runs Python under nsys. Returns the export's path and the finished process."""
+    out = Path(folder).absolute() / "capture"
+    command = ["nsys", *NSYS_FLAGS, *flags, "--export", "sqlite", "-o", out]
+    done = run(*command, sys.executable, *arguments, cwd=folder, **options)
+    return out.with_suffix(".sqlite"), done
+
+
+def under_old_nsys(folder, *arguments, **options):
+    """The same with nsys 2022.4, which leaves it to another program to convert its stream."""
+    root, out = Path(os.environ["XPROF_TAGS_TEST_OLD_NSYS"]) / "usr/lib", Path(folder) / "old"
+    nsys = root / "x86_64-linux-gnu/nsight-systems/target-linux-x64/nsys"
+    command = [nsys, *NSYS_FLAGS, "-t", "nvtx", "-o", out, sys.executable]
+    done = run(*command, *arguments, cwd=folder, **options)
+    importer = root / "nsight-systems/host-linux-x64/QdstrmImporter"
+    run(importer, "-i", out.with_suffix(".qdstrm"), LD_LIBRARY_PATH=root / "x86_64-linux-gnu")
+    run(nsys, "export", "-t", "sqlite", "-o", out.with_suffix(".sqlite"), f"{out}.nsys-rep")
+    return out.with_suffix(".sqlite"), done
+
+
+class Event(NamedTuple):
+    start: int
+    end: int | None
+    name: str
+    kind: str  # range, overlap, mark or own
+    thread: int
+    color: int | None = None
+    payload: int | None = None
+    native: bool = False
+
+    @property
+    def ms(self):
+        return (self.end - self.start) / 1e6
+
+
+def trace_files(folder="xprof_out"):
+    return sorted(Path(folder).glob("*.trace.json"))
+
+
+def trace_events(folder="xprof_out"):
+    """The events of finished trace files, which must be strict JSON."""
+    events = []
+    for file in trace_files(folder):
+        raw = json.loads(file.read_text())
+        ends = {event["id"]: event["ts"] for event in raw if event["ph"] == "e"}
+        for event in raw:
+            if event["ph"] in "Xbi":
+                args, start = event.get("args", {}), round(event["ts"] * 1000)
+                end = start + round(event.get("dur", 0) * 1000)
+                end = round(ends[event["id"]] * 1000) if event["ph"] == "b" else end
+                kind = {"X": "range", "b": "overlap", "i": "mark"}[event["ph"]]
+                kind = "own" if event["cat"] == "xprof_tags" else kind
+                color = 0xFF000000 | int(args["color"][1:], 16) if "color" in args else None
+                name, thread = event["name"], event["tid"]
+                events.append(Event(start, end, name, kind, thread, color, args.get("step")))
+    return sorted(events, key=lambda event: event.start)
+
+
+def nsys_events(path):
+    """Only the nvtx package registers its names, so a name in `text` came another way."""
+    with closing(sqlite3.connect(path)) as db:
+        domains = dict(db.execute("SELECT domainId, text FROM NVTX_EVENTS WHERE eventType = 75"))
+        rows = db.execute(
+            "SELECT start, end, coalesce(text, value), eventType, globalTid, color, int64Value, "
+            "text IS NOT NULL, domainId FROM NVTX_EVENTS LEFT JOIN StringIds ON id = textId "
+            "WHERE eventType IN (34, 59, 60) ORDER BY start"
+        ).fetchall()
+    events = []
+    for start, end, name, kind, *rest, domain in rows:
+        end = start if kind == 34 else end
+        kind = {34: "mark", 59: "range", 60: "overlap"}[kind]
+        if domains.get(domain) in (None, "xprof_tags"):
+            events.append(Event(start, end, name, "own" if domain else kind, *rest))
+    return events
+
+
+#: What uncoloured ranges get from torch, the nvtx package, Paddle and MXNet.
+DEFAULT_COLORS = (None, 0x000000FF, 0xFF00FF00, 0xFFCB4B16)
+
+
+def timeline(events):
+    """Events as lines: `<step 1>`, `outer/inner #AARRGGBB`, `~start-end range`, `!mark`."""
+    lines, stacks = [], {}
+    for event in events:
+        if event.kind == "own":
+            lines.append(f"<step {event.payload}>" if event.name == "step" else f"<{event.name}>")
+            continue
+        stack = stacks.setdefault(event.thread, [])
+        stack[:] = [outer for outer in stack if outer.end > event.start]
+        line = {"range": "", "overlap": "~", "mark": "!"}[event.kind] + event.name
+        line = "/".join([*(outer.name for outer in stack), line])
+        lines.append(line if event.color in DEFAULT_COLORS else f"{line} #{event.color:08X}")
+        if event.kind == "range":
+            stack.append(event)
+    return lines
+
+
+def rows(report, **wanted):
+    """A report's tags by their paths."""
+    tags = [tag for tag in report["tags"] if wanted.items() <= tag.items()]
+    return {"/".join(tag["path"]): tag for tag in tags}
+
+
+def counts(report, **wanted):
+    return {path: tag["count"] for path, tag in rows(report, **wanted).items()}

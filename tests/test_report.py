@@ -1,0 +1,109 @@
+"""The report's numbers, on traces whose times are known."""
+
+import json
+import statistics
+
+import pytest
+
+from support import counts, rows
+from traces import MS, loop, overlapping, span, step, write
+from xprof_tags import analysis
+
+
+@pytest.fixture
+def trace():
+    return write(
+        "a.json",
+        step(0, 0, 100),
+        span("Iter-0-forward", 10, 50),
+        span("loss", 20, 30),
+        span("loss", 60, 70),
+        step(1, 100, 200),
+        span("Iter-1-forward", 110, 190),
+        span("loss", 110, 140),
+        span("loader", 50, 250, tid=2),
+    )
+
+
+def test_the_tree_self_time_shares_and_untagged_time(trace, cli):
+    code, out, err = cli("report", trace, "--format", "json")
+    report = json.loads(out)
+    assert (code, err, report) == (0, "", analysis.load(trace))
+    assert (report["schema"], report["gpu"]) == (1, None)
+    steps = {"count": 2, "total_ns": 200 * MS, "mean_ns": 100 * MS, "untagged_ns": 70 * MS}
+    assert steps.items() <= report["steps"].items()
+    assert {
+        path: (tag["count"], tag["total_ns"] / MS, tag["self_ns"] / MS, tag["step_share"])
+        for path, tag in rows(report).items()
+    } == {
+        "forward": (2, 120, 80, 0.6),
+        "forward/loss": (2, 40, 40, 0.2),
+        "loss": (1, 10, 10, 0.05),
+        "loader": (1, 200, 200, 0.75),
+    }
+
+
+def test_the_table(trace, cli):
+    lines = [line.split() for line in cli("report", trace)[1].splitlines()]
+    assert ["forward", "2", "120ms", "80ms", "60ms", "60ms", "78ms", "28.3ms", "60.0%"] in lines
+    assert ["(untagged)", "70ms", "35.0%"] in lines
+
+
+def test_statistics_are_of_single_calls():
+    took = [1, 2, 3, 5, 8, 13, 21, 34]
+    tag = rows(analysis.load(loop("a.json", [{"work": ms} for ms in took])))["work"]
+    assert [tag[f"{key}_ns"] / MS for key in ("mean", "median", "p95", "std")] == pytest.approx(
+        [
+            statistics.mean(took),
+            statistics.median(took),
+            statistics.quantiles(took, n=20, method="inclusive")[-1],
+            statistics.stdev(took),
+        ]
+    )
+
+
+def test_a_range_around_the_steps_doesnt_hide_untagged_time():
+    groups = span("epoch", 0, 30), step(0, 10, 20), span("work", 11, 15), step(1, 20, 30)
+    report = analysis.load(write("a.json", *groups))
+    assert report["steps"]["untagged_ns"] == 16 * MS
+    assert rows(report)["epoch"]["step_share"] == 1
+
+
+def test_overlapping_ranges_are_nobodys_parent_and_count_once_in_shares():
+    tasks = overlapping("task", 1, 8), overlapping("task", 2, 4), overlapping("task", 6, 9)
+    report = analysis.load(write("a.json", step(0, 0, 10), span("loop", 0.5, 10), *tasks))
+    assert counts(report) == {"loop": 1, "loop/task": 3}
+    assert rows(report)["loop"]["self_ns"] == 1.5 * MS
+    assert rows(report)["loop/task"]["step_share"] == 0.8
+
+
+def test_names_lose_what_changes_from_call_to_call():
+    names = {
+        "Iter-12-forward": "forward",
+        "Iter--1-x": "x",
+        "Iter-x-y": "Iter-x-y",
+        "aten::mm, seq = 4, op_id = 77": "aten::mm",
+        "[Conv{name=a;kernel=(3,3)},Relu{name=b}]": "[Conv,Relu]",
+        "conv{name=a}": "conv{name=a}",
+    }
+    path = write("a.json", *(span(name, at, at + 1) for at, name in enumerate(names)))
+    report = analysis.load(path)
+    assert list(rows(report)) == list(names.values())
+
+
+def test_ranks_and_workers_have_rows_of_their_own():
+    loop("out/b.json", [{"work": 2}] * 3, rank=2)
+    loop("out/a.json", [{"work": 1}] * 2, rank=1)
+    write("out/w.json", span("work", 1, 2), rank=1, worker=True, pid=9)
+    report = analysis.load(["out", "out/a.json"])
+    assert [(t["rank"], t["worker"], t["count"], t["step_share"]) for t in report["tags"]] == [
+        (1, False, 2, 1),
+        (1, True, 1, None),
+        (2, False, 3, 1),
+    ]
+    assert report["steps"]["count"] == 2
+
+
+def test_names_stay_text_in_the_terminal(cli):
+    out = cli("report", write("a.json", span("[red]:smile:\x1b[2J\n\u202e", 0, 1)))[1]
+    assert "[red]:smile:\\x1b[2J\\n\\u202e" in out
