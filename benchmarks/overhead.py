@@ -8,6 +8,7 @@ The compile guard is live in every case, since `torch._dynamo` is imported.
 
 import functools
 import importlib.util
+import itertools
 import os
 import shutil
 import subprocess
@@ -55,6 +56,9 @@ OURS = {
     "range_push and pop": 'prof.range_push("x"); prof.range_pop()',
     "profile_tag": 'with prof.profile_tag(0, "x"): pass',
 }
+#: In a real loop each step's tags have new names.
+NEW_NAMES = {"nvtx.annotate": 'with nvtx.annotate(f"Iter-{next(steps)}-x"): pass'}
+NEW_TAGS = {"profile_tag": 'with prof.profile_tag(next(steps), "x"): pass'}
 
 
 def nvtx_peers():
@@ -99,6 +103,8 @@ def under_nsys():
     report(
         f"Under nsys, through {hook}", at_step_0(), ANNOTATE, OURS | peers, {"range": 0.9}, **names
     )
+    title = "Under nsys, with a new step in each name"
+    report(title, at_step_0(), NEW_NAMES, NEW_TAGS, {}, steps=itertools.count())
 
 
 if __name__ == "__main__":

@@ -179,9 +179,11 @@ def test_leaving_inside_the_window_finishes_the_trace(backend, way):
 @pytest.mark.nsys
 @pytest.mark.parametrize("way", WAYS_OUT)
 def test_leaving_inside_the_window_ends_every_nvtx_range(backend, way, tmp_path):
-    # On a real SIGINT, nsys itself stops collecting before Python has seen the signal.
+    # On a real SIGINT nsys itself stops collecting. And it loses the last events of a process
+    # that ends by a signal, as Python does after KeyboardInterrupt: so this one exits with a code.
     leave = "raise KeyboardInterrupt" if way == "ctrl-c" else WAYS_OUT[way][0]
-    job = script(LEAVES_EARLY.format(leave=leave))
+    with_a_code = "    import sys; sys.excepthook = lambda *error: sys.exit(130)"
+    job = script(with_a_code + LEAVES_EARLY.format(leave=leave))
     path, _ = under_nsys(tmp_path, job, code=None, XPROF_TAGS_BACKEND=backend)
     window, *others = events = nsys_events(path)
     assert timeline(events) == UNTIL_STEP_3

@@ -56,10 +56,7 @@ class Hook:
         return self.problem or ("live" if self.used else "untried")
 
 
-def _ignore(*args: object) -> None:
-    pass
-
-
+_ignore = "".format  # takes any arguments, and costs no Python frame
 #: Where events go when no hook will take them.
 NOWHERE = Hook("nowhere", lambda tag: tuple, _ignore)
 

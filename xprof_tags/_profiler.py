@@ -12,7 +12,7 @@ from xprof_tags import _compilers, _environment, _log, _stack
 from xprof_tags._config import Settings, resolve
 from xprof_tags._ranges import Color, Handle, Range
 from xprof_tags._router import MUTE, ROUTER, Router, whole
-from xprof_tags._stack import SKIPPED_PUSH, thread
+from xprof_tags._stack import PUSHED, SKIPPED_PUSH, thread
 from xprof_tags._window import Window
 
 T = TypeVar("T")
@@ -56,8 +56,10 @@ class Annotations:
             stack = thread.stack
             if stack and stack[-1] is SKIPPED_PUSH:
                 del stack[-1]
+            elif stack and stack[-1][0] is PUSHED and (live := stack[-1][1]) is not None:
+                live.end(stack.pop())
             else:
-                _stack.pop(_stack.PUSHED)
+                _stack.pop(PUSHED)
 
     def range_start(self, name: object, color: Color = None) -> object:
         """Open a range that may overlap others. Returns the handle for `range_end()`."""

@@ -106,7 +106,7 @@ class DeferredRange(_AsyncRange):
     def __enter__(self) -> None:
         found = self._resolve()
         if isinstance(found, LiveRange):
-            found.__enter__(self)
+            found.begin(self)
         else:
             _stack.skip(self)
 
@@ -148,40 +148,37 @@ class LiveRange(_AsyncRange):
         tag.step, tag.label, tag.route = step, f"Iter-{step}-{self.stem}", _UNROUTED
         return tag
 
-    # `__enter__` and `__exit__` are the hot path, and so inline what they can.
-    def __enter__(self, owner: object = None) -> None:
+    def begin(self, owner: object = None) -> None:
+        """Open the range on this thread, until `owner`, or else this object, closes it."""
         session = self.session
         if session.careful and not session.admit():
             _stack.skip(owner or self)
             return
         hook, push = self.route
-        if session.hooks.no_ranges:
-            hook = NOWHERE
-        elif hook.problem is None:
+        if hook.problem is None:
             try:
                 push()
             except Exception as error:
                 hook.fail(error)
                 hook = self._reroute()
+            if not session.careful:
+                session.promote(self)
+        elif session.hooks.no_ranges:
+            hook, _ = self.route = NOWHERE, tuple
         else:
             hook = self._reroute()
         recorder = session.recorder
-        token = None if recorder is None else recorder.begin(self, False)
+        token = None if recorder is None else recorder.begin(self)
         thread.stack.append((owner or self, self, hook, recorder, token))
+
+    __enter__ = begin
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         stack = thread.stack
-        if not stack or stack[-1][0] is not self or self.session.careful:
+        if stack and stack[-1][1] is self is stack[-1][0]:
+            self.end(stack.pop())
+        else:
             _stack.pop(self, unwinding=kind is not None)
-            return
-        _, live, hook, recorder, token = stack.pop()
-        if recorder is not None:
-            recorder.end(token)
-        if live is not None and hook is not NOWHERE:
-            try:
-                hook.end()
-            except Exception as failure:
-                self.session.hooks.pop_failed(hook, failure)
 
     def _reroute(self) -> Hook:
         hook, push, _ = self.session.hooks.emit("range", self)
@@ -190,16 +187,17 @@ class LiveRange(_AsyncRange):
         return hook
 
     def push(self) -> None:
-        self.__enter__(_stack.PUSHED)
+        self.begin(_stack.PUSHED)
 
     def end(self, entry: Entry) -> None:
         """Undo what made `entry`, which has left the stack."""
         _, _, hook, recorder, token = entry
         try:
-            self.session.synchronize()
+            if self.session.careful:
+                self.session.synchronize()
         finally:
             if recorder is not None:
-                recorder.end(token)
+                recorder.end(self, token)
             try:
                 hook.end()
             except Exception as failure:
@@ -216,23 +214,78 @@ class LiveRange(_AsyncRange):
                 recorder.mark(self)
 
 
+class QuickRange(LiveRange):
+    """A range that is used again and again. It does what its base does, in less time.
+
+    Its methods are closures over all that is known by now. When any of that changes, they hand
+    over to the base's.
+    """
+
+    __slots__ = ("__enter__", "__exit__", "push")
+
+    def __init__(self, live: LiveRange) -> None:
+        for field in (*Range.__slots__, *LiveRange.__slots__):
+            setattr(self, field, getattr(live, field))
+        session, (hook, push) = live.session, live.route
+        state, recorder, pop = session.state, session.recorder, hook.end
+        begin = None if recorder is None else recorder.beginner(self)
+
+        def opener(owner: object) -> Call:
+            unrecorded: Entry = (owner, self, hook, None, None)
+
+            def enter() -> None:
+                if session.state is not state or hook.problem is not None:
+                    return self.begin(owner)
+                try:
+                    push()
+                except Exception as error:
+                    hook.fail(error)
+                    return self.begin(owner)
+                return thread.stack.append(
+                    unrecorded if begin is None else (owner, self, hook, recorder, begin())
+                )
+
+            return enter
+
+        def leave(kind: object, error: object, traceback: object) -> None:
+            stack = thread.stack
+            if not stack or session.state is not state or hook.problem is not None:
+                return _stack.pop(self, unwinding=kind is not None)
+            entry = stack[-1]
+            if entry[0] is not self or entry[1] is None:
+                return _stack.pop(self, unwinding=kind is not None)
+            del stack[-1]
+            if recorder is not None:
+                recorder.end(self, entry[4])
+            try:
+                pop()
+            except Exception as failure:
+                session.hooks.pop_failed(hook, failure)
+            return None
+
+        methods = (opener(self), leave, opener(_stack.PUSHED))
+        for field, method in zip(QuickRange.__slots__, methods, strict=True):
+            setattr(self, field, method)
+
+
 class Handle:
     """A started range, which any thread may end, once."""
 
-    __slots__ = ("_hook", "_id", "_recorder", "_session", "_token")
+    __slots__ = ("_hook", "_id", "_live", "_recorder", "_token")
 
     def __init__(self, live: LiveRange) -> None:
-        self._session = session = live.session
+        self._live, session = live, live.session
         self._hook, _, self._id = session.hooks.emit("start/end range", live)
         self._recorder = recorder = session.recorder
-        self._token = None if recorder is None else recorder.begin(live, True)
+        self._token = None if recorder is None else recorder.start(live)
         session.handles[self] = True
 
     def end(self) -> None:
-        if self._session.handles.pop(self, False):
+        session = self._live.session
+        if session.handles.pop(self, False):
             try:
-                self._session.synchronize()
+                session.synchronize()
             finally:
                 if self._recorder is not None:
-                    self._recorder.end(self._token)
+                    self._recorder.finish(self._live, self._token)
                 finish(self._hook, self._id)

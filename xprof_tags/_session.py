@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from xprof_tags import _log, _names, _registry, recorders
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Call, Hooks
-from xprof_tags._ranges import Color, Handle, LiveRange, Range
+from xprof_tags._ranges import Color, Handle, LiveRange, QuickRange, Range
 from xprof_tags._sources import Source
 from xprof_tags.backend import _overrides
 
@@ -62,15 +62,24 @@ class Session(Source):
     def listen(self) -> None:
         """Take in a change of the router's `testing.capture()` listeners."""
         self.recorder = recorders.combine([*self._own, *self.router.listeners])
+        self._settle()
 
     def _settle(self) -> None:
         #: Whether a range must ask `admit` first. The usual one needn't, which saves a call.
         self.careful = bool(
             self._sync or self._tracers or self._late_step is not None or not self._is_open
         )
+        #: Replaced whenever what a `QuickRange` relies on may have changed.
+        self.state = object()
 
     def make(self, name: object, color: Color) -> Range:
         return LiveRange(self, name, color)
+
+    def promote(self, live: LiveRange) -> None:
+        """`live` has been used twice: from now on, hand out a quicker one in its place."""
+        cache, key = self.place(live.name, live.color)
+        if cache is not None and cache.get(key) is live:
+            cache[key] = QuickRange(live)
 
     def wake(self) -> Session:
         return self

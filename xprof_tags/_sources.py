@@ -25,10 +25,18 @@ class Source:
         self.plain: dict[Any, Range] = {}
         self.colored: dict[Any, Range] = {}
 
-    def range(self, name: object, color: Color) -> Range:
+    def place(self, name: object, color: Color) -> tuple[dict[Any, Range] | None, object]:
+        """A range's cache and key. Only strings are cached: other names may change."""
         if type(name) is not str or not (color is None or type(color) in (int, str)):
+            return None, None
+        return (self.plain, name) if color is None else (self.colored, (name, color))
+
+    def range(self, name: object, color: Color) -> Range:
+        if color is None and type(name) is str and name in self.plain:
+            return self.plain.get(name) or self.make(name, color)
+        cache, key = self.place(name, color)
+        if cache is None:
             return self.make(name, color)
-        cache, key = (self.plain, name) if color is None else (self.colored, (name, color))
         found = cache.get(key)
         if found is None:
             if len(cache) >= CACHE_LIMIT:

@@ -18,10 +18,28 @@ Entry = tuple[object, "LiveRange | None", Any, Any, Any]
 SKIPPED_PUSH: Entry = (PUSHED, None, None, None, None)
 
 
+#: Every thread's stack, so that a closing window can clip what is open on any of them.
+stacks: dict[int, list[Entry]] = {}
+
+
+class _Listing:
+    """Keeps a stack in `stacks` until its thread ends with nothing open."""
+
+    def __init__(self, tid: int, stack: list[Entry]) -> None:
+        self._place = stacks, tid, stack
+        stacks[tid] = stack
+
+    def __del__(self) -> None:
+        listed, tid, stack = self._place
+        if not stack and listed.get(tid) is stack:
+            del listed[tid]
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.stack: list[Entry] = []
         self.id = threading.get_native_id()
+        self._listing = _Listing(self.id, self.stack)
 
 
 thread = _Thread()
@@ -75,6 +93,8 @@ def disown() -> None:
     """After a fork: the open ranges are the parent's to close."""
     thread.stack[:] = [(entry[0], None, None, None, None) for entry in thread.stack]
     thread.id = threading.get_native_id()
+    stacks.clear()
+    stacks[thread.id] = thread.stack
 
 
 def _end(entry: Entry) -> None:

@@ -166,12 +166,16 @@ class Follower(Source):
             except ValueError:  # The parent is rewriting it: the next range will look again.
                 return
         if plan is not None:
+            last = 0
 
             def clock() -> int:
+                nonlocal last
                 now = perf_counter_ns()
                 if self.page[_STATE] == state or state == _NO_PROFILER:
+                    last = now
                     return now
-                return int.from_bytes(self.page[_CLOSED_AT], "little")
+                # Never before a range that began as the window was closing.
+                return max(int.from_bytes(self.page[_CLOSED_AT], "little"), last)
 
             rank = plan.pop("rank")
             hooks = Hooks(_registry.auto(), worker=True)

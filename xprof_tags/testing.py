@@ -29,7 +29,7 @@ class _Listener(Recorder):
         self.records: list[Record] = []
         self._step_began = 0
 
-    def begin(self, tag: Tag, overlaps: bool) -> None:
+    def begin(self, tag: Tag) -> None:
         around = [entry[1] for entry in _stack.thread.stack if entry[1] is not None]
         path = tuple(_names.split_step(outer.label)[1] for outer in (*around, tag))
         session = ROUTER.window and ROUTER.window.session

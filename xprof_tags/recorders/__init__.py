@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from xprof_tags import _environment, _log
+from xprof_tags import _environment, _log, _stack
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Tag
 from xprof_tags.backend import Backend
@@ -14,11 +15,22 @@ from xprof_tags.backend import Backend
 class Recorder:
     """Hears one window's events, from any thread. Its methods mustn't raise."""
 
-    def begin(self, tag: Tag, overlaps: bool) -> Any:
-        """A range begins. The result comes back in `end`, maybe after `close`."""
+    def begin(self, tag: Tag) -> Any:
+        """A range begins on this thread. The result comes back in `end`, maybe after `close`."""
 
-    def end(self, token: Any) -> None:
+    def beginner(self, tag: Tag) -> Callable[[], Any]:
+        """`begin` for one tag, as a call without arguments."""
+        return partial(self.begin, tag)
+
+    def end(self, tag: Tag, token: Any) -> None:
         pass
+
+    def start(self, tag: Tag) -> Any:
+        """A range begins that may overlap others. `finish` comes before `close`, on any thread."""
+        return self.begin(tag)
+
+    def finish(self, tag: Tag, token: Any) -> None:
+        self.end(tag, token)
 
     def mark(self, tag: Tag) -> None:
         pass
@@ -38,17 +50,33 @@ class Recorder:
     def disown(self) -> None:
         """This is a forked copy: let go, and write nothing."""
 
+    def still_open(self) -> Iterator[tuple[Tag, int, Any]]:
+        """The tag, thread and token of each range from `begin`, on any thread, innermost first."""
+        for tid, stack in list(_stack.stacks.items()):
+            for _, tag, _, heard_by, token in stack[::-1]:
+                if tag is not None and heard_by is self:
+                    yield tag, tid, token
+                elif tag is not None and self in getattr(heard_by, "_recorders", ()):
+                    yield tag, tid, token[heard_by._recorders.index(self)]
+
 
 class _Several(Recorder):
     def __init__(self, recorders: Sequence[Recorder]) -> None:
         self._recorders = recorders
 
-    def begin(self, tag: Tag, overlaps: bool) -> Any:
-        return [recorder.begin(tag, overlaps) for recorder in self._recorders]
+    def begin(self, tag: Tag) -> Any:
+        return [recorder.begin(tag) for recorder in self._recorders]
 
-    def end(self, token: Any) -> None:
+    def end(self, tag: Tag, token: Any) -> None:
         for recorder, its_token in zip(self._recorders, token, strict=True):
-            recorder.end(its_token)
+            recorder.end(tag, its_token)
+
+    def start(self, tag: Tag) -> Any:
+        return [recorder.start(tag) for recorder in self._recorders]
+
+    def finish(self, tag: Tag, token: Any) -> None:
+        for recorder, its_token in zip(self._recorders, token, strict=True):
+            recorder.finish(tag, its_token)
 
     def mark(self, tag: Tag) -> None:
         for recorder in self._recorders:

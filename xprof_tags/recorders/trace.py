@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import operator
 import os
 import threading
 import time
@@ -25,25 +26,30 @@ FORMAT = 1
 _BUFFER_LIMIT = 4096
 _FLUSH_EVERY_NS = 1_000_000_000
 
-#: The tag, its thread and its start. A range that may overlap others also has an id.
-_Open = tuple[Tag, int, int, int]
-
 
 def _args(tag: Tag) -> str:
     return "" if tag.rgb is None else f',"args":{{"color":"#{tag.rgb:06X}"}}'
 
 
-class _Templates(dict[Tag, str]):
-    """Each tag's line, with holes for its thread, start and duration."""
+def _range_lines(values: list[Any], pid: int, threads: set[int]) -> bytes:
+    """The lines of ranges, from four values for each: tag, thread, start and end.
 
-    def __init__(self, pid: int) -> None:
-        # Nanoseconds with an exponent are exact, and take half the time of a decimal point.
-        self._tail = f',"cat":"user","pid":{pid},"tid":%d,"ts":%de-3,"dur":%de-3}},\n'
-
-    def __missing__(self, tag: Tag) -> str:
-        name = _quote(tag.label).replace("%", "%%")
-        line = self[tag] = f'{{"ph":"X","name":{name}{_args(tag)}{self._tail}'
-        return line
+    One `%` formats them all. Nanoseconds with an exponent are exact, and take half the time of
+    a decimal point.
+    """
+    tags, starts = values[::4], values[2::4]
+    values[3::4] = map(operator.sub, values[3::4], starts)
+    del values[::4]
+    tid = "%d"
+    if len(threads) == 1:
+        tid = str(values[0])
+        del values[::3]
+    tail = f',"cat":"user","pid":{pid},"tid":{tid},"ts":%de-3,"dur":%de-3}},\n'
+    templates = {
+        tag: f'{{"ph":"X","name":{_quote(tag.label).replace("%", "%%")}{_args(tag)}{tail}'.encode()
+        for tag in set(tags)
+    }
+    return b"".join(map(templates.__getitem__, tags)) % tuple(values)
 
 
 class TraceRecorder(Recorder):
@@ -59,8 +65,7 @@ class TraceRecorder(Recorder):
         self._limit = 1 if worker else _BUFFER_LIMIT
         # Re-entrant, because the collector or a signal handler may end a range at any point.
         self._lock = threading.RLock()
-        self._open: dict[_Open, None] = {}
-        self._ended: list[Any] = []  # four values for each range: tag, thread, start, duration
+        self._ended: list[Any] = []  # four values for each range: tag, thread, start, end
         self._lines: list[str] = []
         self._threads: set[int] = set()
         self._ids = itertools.count(1)
@@ -80,27 +85,24 @@ class TraceRecorder(Recorder):
         self._lines.append(self._line("M", "process_name", args={"name": name}))
         _log.info(f"The trace is {self._path}.")
 
-    def begin(self, tag: Tag, overlaps: bool) -> _Open:
-        token = (tag, thread.id, self._now(), next(self._ids) if overlaps else 0)
-        self._open[token] = None
-        return token
+    def begin(self, tag: Tag) -> int:
+        return self._now()
 
-    def end(self, token: _Open) -> None:
-        now = self._now()
-        tag, tid, start, number = token
-        # No lock, which would be a third of the cost: with no call between leaving `_open` and
-        # joining `_ended`, the interpreter lets no other thread in.
-        try:
-            del self._open[token]
-        except KeyError:  # it was clipped
-            return
-        if number:
-            self._add(self._pair(_quote(tag.label), "user", tid, start, now, _args(tag)))
-            return
-        ended = self._ended
-        ended += (tag, tid, start, now - start if now > start else 0)
+    def beginner(self, tag: Tag) -> Callable[[], int]:
+        return self._now
+
+    def end(self, tag: Tag, token: int) -> None:
+        now, ended = self._now(), self._ended
+        # No lock, which would be a third of the cost: `+=` is one step for the interpreter.
+        ended += (tag, thread.id, token, now)
         if now > self._due or len(ended) >= self._limit:
             self._flush()
+
+    def start(self, tag: Tag) -> tuple[int, int]:
+        return thread.id, self._now()
+
+    def finish(self, tag: Tag, token: tuple[int, int]) -> None:
+        self._add(self._pair(_quote(tag.label), "user", *token, self._now(), _args(tag)))
 
     def mark(self, tag: Tag) -> None:
         extra = {} if tag.rgb is None else {"args": {"color": f"#{tag.rgb:06X}"}}
@@ -127,11 +129,13 @@ class TraceRecorder(Recorder):
     def close(self) -> None:
         with self._lock:
             now = self._now()
-            self._now = lambda: now
-            for token in list(self._open):
-                if token[2] <= now:
-                    self.end(token)
-            self._flush()
+            ends = dict.fromkeys(self.still_open(), now)
+            # Other threads run on, so a range may be both on its stack and among the ended.
+            ended = self._take_ended()
+            calls = zip(ended[::4], ended[1::4], ended[2::4], strict=True)
+            ends.update(zip(calls, ended[3::4], strict=True))
+            clipped = [(*call, min(end, now)) for call, end in ends.items() if call[2] <= now]
+            self._flush(list(itertools.chain.from_iterable(clipped)))
             window = self._pair(f'"{_names.WINDOW}"', _names.DOMAIN, *self._window, now, "")
             self._write(window.removesuffix(",\n") + "\n]\n")
             if self._file is not None and not os.path.exists(self._path):
@@ -166,19 +170,21 @@ class TraceRecorder(Recorder):
             if len(self._lines) >= self._limit or self._now() > self._due:
                 self._flush()
 
-    def _flush(self) -> None:
+    def _take_ended(self) -> list[Any]:
+        values = self._ended[:]
+        del self._ended[: len(values)]
+        return values
+
+    def _flush(self, values: list[Any] | None = None) -> None:
         with self._lock:
-            count = len(self._ended)
-            values = self._ended[:count]
-            del self._ended[:count]
+            values = self._take_ended() if values is None else values
             own, self._lines = self._lines, []
             self._due = self._now() + _FLUSH_EVERY_NS
             if self._file is not None:
-                names = map(self._name_thread, set(values[1::4]) - self._threads)
-                template = "".join(map(_Templates(self._pid).__getitem__, values[::4]))
-                del values[::4]
+                threads = set(values[1::4])
+                names = "".join(map(self._name_thread, threads - self._threads))
                 # A step comes after its ranges, so that a step on disk is whole.
-                self._write("".join([*names, template % tuple(values), *own]))
+                self._write(names, _range_lines(values, self._pid, threads), "".join(own))
 
     def _name_thread(self, tid: int) -> str:
         if len(self._threads) >= _BUFFER_LIMIT:
@@ -187,8 +193,8 @@ class TraceRecorder(Recorder):
         name = next((t.name for t in threading.enumerate() if t.native_id == tid), str(tid))
         return self._line("M", "thread_name", tid=tid, args={"name": name})
 
-    def _write(self, text: str) -> None:
-        data = text.encode()
+    def _write(self, *parts: str | bytes) -> None:
+        data = b"".join([p.encode() if isinstance(p, str) else p for p in parts if p])
         try:
             while data and self._file is not None:
                 data = data[os.write(self._file, data) :]
