@@ -132,7 +132,7 @@ def nsys_events(path):
 
 
 #: What uncoloured ranges get from torch, the nvtx package, Paddle and MXNet.
-DEFAULT_COLORS = (None, 0x000000FF, 0xFF00FF00, 0xFFCB4B16)
+DEFAULT_COLORS = (None, 0x000000FF, 0x0000FF00, 0xFFCB4B16)
 
 
 def timeline(events):

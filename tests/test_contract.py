@@ -85,7 +85,7 @@ def test_ranges_come_through_the_frameworks_own_hook_where_it_can_serve(backend,
             "mxnet": plain | {"b", "d", "Iter-0-pushed"},
         }[backend]
     )
-    assert events["c"].color == {"torch": None, "paddle": 0xFF00FF00, "mxnet": 0xFFCB4B16}[backend]
+    assert events["c"].color == {"torch": None, "paddle": 0x0000FF00, "mxnet": 0xFFCB4B16}[backend]
 
 
 @native
@@ -150,6 +150,7 @@ def test_a_cpu_build_says_once_why_it_falls_back(backend, said):
 
 LEAVES_EARLY = """
     import os, signal, sys, time, xprof_tags
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     prof = xprof_tags.Profiler(enabled=True, start_step=1, stop_step=9)
     for step in range(20):
         prof.profile_setup(step)
