@@ -17,13 +17,20 @@ nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
 OLD_NUMPY = "numpy<1.24"
+TRAINERS = [
+    "monai==1.6.2",
+    "pytorch-ignite==0.5.5",
+    "lightning==2.6.6",
+    "transformers==5.27.1",
+    "accelerate",
+]
 #: Each build's backend and packages. The CUDA builds need no GPU: nsys records their hooks.
 BUILDS = {
-    "torch": ("torch", ["torch==2.13.0"]),
+    "torch": ("torch", ["torch==2.13.0", *TRAINERS]),
     "paddle": ("paddle", ["paddlepaddle==3.3.1", "setuptools"]),
     "mxnet1": ("mxnet", ["mxnet==1.9.1", OLD_NUMPY]),
     "mxnet2": ("mxnet", ["mxnet==2.0.0b1", OLD_NUMPY]),
-    "torch-cuda": ("torch", ["torch==2.14.1"]),
+    "torch-cuda": ("torch", ["torch==2.14.1", "monai==1.6.2", "pytorch-ignite==0.5.5"]),
     "paddle-cuda": ("paddle", ["paddlepaddle-gpu==2.6.2", "setuptools", "nvidia-nvtx-cu11"]),
     "mxnet-cuda": ("mxnet", ["mxnet-cu112==2.0.0b1", OLD_NUMPY]),
 }

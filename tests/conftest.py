@@ -12,8 +12,9 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from support import FRAMEWORKS, REQUIRED, reset
-from xprof_tags import _config, _environment
+from kits import KITS
+from support import FRAMEWORKS, REQUIRED, depth, reset
+from xprof_tags import _config, _environment, testing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -91,3 +92,18 @@ def cli(capsys):
         return (code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def kit(backend):
+    if backend not in KITS:
+        pytest.skip("needs a framework")
+    return KITS[backend]()
+
+
+@pytest.fixture
+def ranges():
+    """The ranges of the whole test, which must leave none open."""
+    with testing.capture() as records:
+        yield records
+        assert depth() == 0

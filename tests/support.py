@@ -160,3 +160,13 @@ def rows(report, **wanted):
 
 def counts(report, **wanted):
     return {path: tag["count"] for path, tag in rows(report, **wanted).items()}
+
+
+def paths(records):
+    """What `testing.capture()` gave, as `outer/inner`."""
+    return ["/".join(record.path) for record in records]
+
+
+def depth():
+    """How many ranges are open on this thread."""
+    return len(_stack.thread.stack)

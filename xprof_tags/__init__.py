@@ -10,6 +10,8 @@ __all__ = [
     "Backend",
     "ConfigError",
     "Profiler",
+    "annotate",
+    "annotate_layers",
     "colors",
     "mark",
     "range",
@@ -26,4 +28,6 @@ range_pop = current.range_pop
 range_start = current.range_start
 range_end = current.range_end
 mark = current.mark
+annotate = current.annotate
+annotate_layers = current.annotate_layers
 del current

@@ -5,37 +5,76 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xprof_tags import _compilers, _names
+from xprof_tags import _compilers
 from xprof_tags._ranges import Color
 
 if TYPE_CHECKING:
     from xprof_tags._router import Router
 
-T = TypeVar("T")
 Function = Callable[..., Any]
 
 
-def wrap(function: T, router: Router, name: object, color: Color) -> T:
-    """`function` in a range, with its signature, its kind and its attributes."""
-    if not callable(function):
-        raise TypeError(f"A range can't decorate a {type(function).__name__}: it isn't callable.")
-    if name is None:
-        name = getattr(function, "__qualname__", type(function).__name__)
-    if inspect.iscoroutinefunction(function):
+class Label(NamedTuple):
+    """A range to be looked up at each call. Pickles name this class."""
+
+    router: Router
+    name: str
+    color: int | None
+
+
+def wrap(function: Function, label: Label) -> Function:
+    """`function` in one range, with its signature, its kind and its attributes."""
+    inner = unwrap(function)
+    if inspect.iscoroutinefunction(inner):
         make = _coroutine
-    elif inspect.isasyncgenfunction(function):
+    elif inspect.isasyncgenfunction(inner):
         make = _async_generator
-    elif inspect.isgeneratorfunction(function):
+    elif inspect.isgeneratorfunction(inner):
         make = _generator
     else:
         make = _plain
-    wrapper = make(function, router, _names.text(name), color)
-    # Dynamo keeps its cache on the code object: the ninth function to share one would hit the
-    # recompile limit.
-    wrapper.__code__ = wrapper.__code__.replace()
-    return cast(T, functools.update_wrapper(wrapper, function))
+    wrapper = with_own_code(make(inner, *label), label.name)
+    functools.update_wrapper(wrapper, function)
+    wrapper.__wrapped__ = inner  # type: ignore[attr-defined]
+    return wrapper
+
+
+def unwrap(function: Any) -> Any:
+    """`function` without our range, if it has one."""
+    if type(function) is MethodType and (inner := unwrap(function.__func__)) != function.__func__:
+        return MethodType(inner, function.__self__)
+    is_ours = type(function) is FunctionType and function.__globals__ is globals()
+    return vars(function)["__wrapped__"] if is_ours else function
+
+
+def with_own_code(wrapper: Function, name: str) -> Function:
+    """Dynamo keeps its cache on the code object, and what it knows of shapes under the code's
+    name. The ninth function to share one would hit the recompile limit."""
+    wrapper.__code__ = wrapper.__code__.replace(co_name=f"range {name}")
+    return wrapper
+
+
+def wrap_method(kind: type, method: str, label: Label) -> Any:
+    """A class attribute that can take the place of `method`."""
+    found = next(vars(base)[method] for base in kind.__mro__ if method in vars(base))
+    if isinstance(found, staticmethod | classmethod):
+        return type(found)(wrap(found.__func__, label))
+    if type(found) is FunctionType and (method != "__iter__" or inspect.isgeneratorfunction(found)):
+        return wrap(found, label)
+
+    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+        bound = found.__get__(self, type(self)) if hasattr(type(found), "__get__") else found
+        return bound(*args, **kwargs)
+
+    def iterate(self: object) -> Generator[Any, Any, None]:
+        yield from call(self)
+
+    # The work of an iterable is in its items, unless it is its own iterator.
+    is_iterable = method == "__iter__" and not hasattr(kind, "__next__")
+    return wrap(iterate if is_iterable else call, label)
 
 
 def _plain(function: Function, router: Router, name: str, color: Color) -> Function:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from types import FunctionType
-from typing import Any, NoReturn, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeVar, cast
 
 from xprof_tags import _compilers, _environment, _log, _stack
 from xprof_tags._config import Settings, resolve
@@ -14,6 +14,9 @@ from xprof_tags._ranges import Color, Handle, Range
 from xprof_tags._router import MUTE, ROUTER, Router, whole
 from xprof_tags._stack import PUSHED, SKIPPED_PUSH, thread
 from xprof_tags._window import Window
+
+if TYPE_CHECKING:
+    from xprof_tags._layers import LayerTags
 
 T = TypeVar("T")
 
@@ -80,6 +83,32 @@ class Annotations:
         """Mark an instant."""
         if not _compilers.compiling():
             self._router.source.range(name, color).mark()
+
+    def annotate(
+        self,
+        obj: T,
+        name: object = None,
+        *,
+        color: Color = None,
+        methods: str | Iterable[str] | None = None,
+        recursive: bool = False,
+    ) -> T:
+        """`obj` with a range around each call. Always use the return value.
+
+        That is a function's or a layer's call, an optimizer's `step`, a dataset's `__getitem__`,
+        or else the `methods`. `recursive` goes into lists and Compose-like chains.
+        """
+        from xprof_tags._objects import annotate
+
+        return cast(T, annotate(obj, self._router, name, color, methods, recursive))
+
+    def annotate_layers(
+        self, model: object, *, depth: int | None = None, backward: bool = False
+    ) -> LayerTags:
+        """Tag each layer down to `depth` with its dotted name, until the result's `remove()`."""
+        from xprof_tags._layers import LayerTags
+
+        return LayerTags(model, self._router, depth, backward)
 
 
 #: The module-level calls. They go to whichever profiler is current at each call.
@@ -160,6 +189,14 @@ class Profiler(Annotations):
                 "A step was reported to a Profiler that a newer one has replaced, so it moves no "
                 "window. Report steps to the newest Profiler.",
             )
+
+    def end_step(self, *, discard: bool = False) -> None:
+        """End the step now, so that what follows, such as validation, is no part of it.
+
+        `discard` keeps it out of reports: it is for a step whose fetch found no batch.
+        """
+        if not _compilers.compiling():
+            self._window.end_step(self._window.step, empty=discard)
 
     def profile_tag(self, step: SupportsIndex, msg: object, color: Color = None) -> Range:
         """The range `Iter-{step}-{msg}`, if the window is open and `step` is within its bounds."""

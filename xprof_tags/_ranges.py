@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from xprof_tags import _log, _names, _stack, colors
 from xprof_tags._hooks import NOWHERE, Call, Hook, finish
@@ -50,9 +50,9 @@ class Range:
         pass
 
     def __call__(self, obj: T) -> T:
-        from xprof_tags._functions import wrap
+        from xprof_tags._objects import annotate
 
-        return wrap(obj, self.router, self.name, self.color)
+        return cast(T, annotate(obj, self.router, self.name, self.color))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DeferredRange, (self.router, self.name, self.color)

@@ -7,10 +7,10 @@ import operator
 import os
 import sys
 import threading
-from typing import Any, cast
+from typing import Any
 
 from xprof_tags import _config, _environment, _fallbacks, _log, _names, _registry, _stack, _workers
-from xprof_tags._ranges import Color, LiveRange, Range
+from xprof_tags._ranges import Color, Range
 from xprof_tags._sources import Sleeper, Source
 from xprof_tags._window import Window
 from xprof_tags.recorders import Recorder
@@ -40,6 +40,9 @@ class Router:
         self.listeners: list[Recorder] = []
         #: Whether a tag can neither be recorded nor move the window.
         self.ignores_tags = True
+        #: Whether the script has its own call to start the CUDA profiler, from `compat`. If so,
+        #: an earlier range that opens the window mustn't start it.
+        self.starts_cuda_by_hand = False
 
     def __reduce__(self) -> str:
         return "ROUTER" if self is ROUTER else "MUTE"
@@ -160,7 +163,7 @@ class ProcessRouter(Router):
         low, high = window.bounds
         if follower is None and not low <= number < high:
             return self.shut.range(msg, color)
-        return cast(LiveRange, session.range(msg, color)).at(number)
+        return session.range(msg, color).at(number)
 
     def _at_exit(self) -> None:
         _stack.end_early(lambda live: True)

@@ -28,6 +28,7 @@ class Session(Source):
         hooks: Hooks,
         rank: int,
         worker_clock: Callable[[], int] | None = None,
+        hold_cuda_back: bool = False,
     ) -> None:
         super().__init__(router)
         self.settings = settings
@@ -35,6 +36,7 @@ class Session(Source):
         self.step: int | None = None
         self._late_step: int | None = None
         self._is_open = True
+        self._holds_cuda_back = hold_cuda_back
         self._worker = worker_clock is not None
         self._sync = settings.sync and not self._worker
         self._end_step: Call | None = None
@@ -54,10 +56,15 @@ class Session(Source):
         backends = {backend.name: backend for backend in (*_registry.imported(), hooks.backend)}
         self._tracers = [b.is_tracing for b in backends.values() if _overrides(b, "is_tracing")]
         self._settle()
-        if self._stop_profiler is None and not self._worker:
-            self._stop_profiler = hooks.start_profiler()
+        if not self._holds_cuda_back:
+            self.start_profiler()
         for recorder in self._own:
             recorder.set_backend(hooks.backend.name)
+
+    def start_profiler(self) -> None:
+        self._holds_cuda_back = False
+        if self._stop_profiler is None and not self._worker:
+            self._stop_profiler = self.hooks.start_profiler()
 
     def listen(self) -> None:
         """Take in a change of the router's `testing.capture()` listeners."""
@@ -71,6 +78,10 @@ class Session(Source):
         )
         #: Replaced whenever what a `QuickRange` relies on may have changed.
         self.state = object()
+
+    if TYPE_CHECKING:
+
+        def range(self, name: object, color: Color) -> LiveRange: ...
 
     def make(self, name: object, color: Color) -> Range:
         return LiveRange(self, name, color)

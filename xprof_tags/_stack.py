@@ -22,6 +22,10 @@ SKIPPED_PUSH: Entry = (PUSHED, None, None, None, None)
 stacks: dict[int, list[Entry]] = {}
 
 
+class Loose:
+    """An owner whose closing hook may never come. Its range ends with the one around it."""
+
+
 class _Listing:
     """Keeps a stack in `stacks` until its thread ends with nothing open."""
 
@@ -66,7 +70,9 @@ def pop(owner: object, *, unwinding: bool = False) -> None:
             "pop with a push, and use range_start() and range_end() to cross threads.",
         )
         return
-    while unwinding and len(stack) - 1 > index and stack[-1][0] is PUSHED:
+    while len(stack) - 1 > index and (
+        isinstance(stack[-1][0], Loose) or (unwinding and stack[-1][0] is PUSHED)
+    ):
         _end(stack.pop())
     entry = stack.pop(index)
     if entry[1] is not None and index < len(stack) and any(e[1] for e in stack[index:]):
@@ -77,6 +83,12 @@ def pop(owner: object, *, unwinding: bool = False) -> None:
             "overlap, range_start() and range_end().",
         )
     _end(entry)
+
+
+def release(owner: Loose, *, unwinding: bool = False) -> None:
+    """Close `owner`'s range, unless it has been closed for it."""
+    if any(entry[0] is owner for entry in reversed(thread.stack)):
+        pop(owner, unwinding=unwinding)
 
 
 def end_early(wanted: Callable[[LiveRange], bool]) -> None:

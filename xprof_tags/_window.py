@@ -68,7 +68,7 @@ class Window:
     def wake(self) -> None:
         with self._lock:
             if self.waiting:
-                self._open()
+                self._open(hold_cuda_back=self._router.starts_cuda_by_hand)
                 self._router.refresh()
 
     def move(self, step: int) -> None:
@@ -106,7 +106,7 @@ class Window:
             if self.session is not session or previous is None:
                 self._router.refresh()
 
-    def end_step(self, step: int, *, empty: bool = False) -> None:
+    def end_step(self, step: int | None, *, empty: bool = False) -> None:
         with self._lock:
             if step == self.step and self._in_step:
                 self._in_step = False
@@ -115,6 +115,8 @@ class Window:
 
     def start(self) -> None:
         with self._lock:
+            if self.session is not None:
+                self.session.start_profiler()
             if not self.on or self.session is not None:
                 return
             late = self.step is not None and self.step >= self._stop
@@ -176,7 +178,7 @@ class Window:
         spans = self.settings.ranks
         return spans is None or any(self.rank() in span for span in spans)
 
-    def _open(self) -> Session | None:
+    def _open(self, *, hold_cuda_back: bool = False) -> Session | None:
         if self._skipped_rank or not self.rank_wanted():
             self._skipped_rank = True
             return None
@@ -184,7 +186,9 @@ class Window:
             self._hooks = None
             self._hooks = self.hooks
         _log.info(f"The window opens{self._when()}, with the {self._hooks.backend.name} backend.")
-        self.session = Session(self._router, self.settings, self._hooks, self.rank())
+        self.session = Session(
+            self._router, self.settings, self._hooks, self.rank(), None, hold_cuda_back
+        )
         self.has_opened = True
         return self.session
 

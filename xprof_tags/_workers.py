@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 LINK_VARIABLE = "_XPROF_TAGS_PARENT"
 # States from `_OPEN` up tell one opening from the next.
 _NO_PROFILER, _SHUT, _OPEN = 0, 1, 2
-_STATE, _STEPPING, _CLOSED_AT, _PLAN, _SIZE = 0, 1, slice(8, 16), 16, 32768
+_STATE, _STEPPING, _WARNED, _CLOSED_AT, _PLAN, _SIZE = 0, 1, 2, slice(8, 16), 16, 32768
 
 
 def _plan(window: Window) -> dict[str, Any]:

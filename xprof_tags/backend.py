@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xprof_tags._layers import Tagger
 
 
 class Backend:
@@ -66,6 +69,15 @@ class Backend:
     def rank(self) -> int | None:
         """This process's rank, if the framework knows it better than the environment."""
         return None
+
+    def children(self, layer: Any) -> Mapping[str, object] | None:
+        """A layer's own sub-layers by name, or None if it is no layer of this framework."""
+        return None
+
+    def _tagger(self, backward: bool) -> Tagger:
+        from xprof_tags._layers import Tagger
+
+        return Tagger(backward)
 
     def _bind(self, hook: str, name: str, color: int | None) -> Callable[[], Any]:
         """A hook with its arguments made ready. The call is kept, and used for every range."""

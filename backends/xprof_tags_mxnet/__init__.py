@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
@@ -56,3 +57,9 @@ class MXNetBackend(Backend):
         while frame is not None and frame.f_code is not tracer:
             frame = frame.f_back
         return frame is not None
+
+    def children(self, layer: Any) -> Mapping[str, object] | None:
+        if not isinstance(layer, mxnet.gluon.Block):
+            return None
+        # MXNet 2 holds weak references to them.
+        return {name: child() if _VERSION_2 else child for name, child in layer._children.items()}

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import paddle
 from paddle.base import core
 from paddle.base.dygraph.base import in_to_static_mode
@@ -37,3 +40,6 @@ class PaddleBackend(Backend):
         # Not `not in_dynamic_mode()`: a script that calls `enable_static()` is in that state
         # for its whole training loop.
         return bool(in_to_static_mode())
+
+    def children(self, layer: Any) -> Mapping[str, object] | None:
+        return dict(layer.named_children()) if isinstance(layer, paddle.nn.Layer) else None

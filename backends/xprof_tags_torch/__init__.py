@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.cuda import nvtx, profiler
 
 from xprof_tags.backend import Backend
+
+if TYPE_CHECKING:
+    from xprof_tags._layers import Tagger
 
 
 class TorchBackend(Backend):
@@ -52,3 +55,11 @@ class TorchBackend(Backend):
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return int(torch.distributed.get_rank())
         return None
+
+    def children(self, layer: Any) -> Mapping[str, object] | None:
+        return dict(layer.named_children()) if isinstance(layer, torch.nn.Module) else None
+
+    def _tagger(self, backward: bool) -> Tagger:
+        from xprof_tags_torch.layers import HookTagger
+
+        return HookTagger(backward)
