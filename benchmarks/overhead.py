@@ -97,6 +97,22 @@ def without_a_tool(folder):
     prof.close()
 
 
+def decorators():
+    def bare(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    prof = at_step_0(enabled=False)
+    makers = {"bare": bare, "ours": prof.range("x"), "peer": nvtx.annotate("x")}
+    names = {name: make(lambda: None) for name, make in makers.items()}
+    cases = {"range": "ours()", "nvtx.annotate": "peer()"}
+    targets = {"range": "150 ns above the first"}
+    report("A decorated call, off", prof, {"a bare wrapper": "bare()"}, cases, targets, **names)
+
+
 def under_nsys():
     peers, names = nvtx_peers()
     hook = "torch's hook" if torch.version.cuda else "the nvtx package"
@@ -113,6 +129,7 @@ if __name__ == "__main__":
         sys.exit()
     with tempfile.TemporaryDirectory() as scratch:
         without_a_tool(scratch)
+        decorators()
         if shutil.which("nsys"):
             command = [*NSYS, "-o", f"{scratch}/out", sys.executable, __file__]
             said = subprocess.run(command, check=True, capture_output=True, text=True).stdout

@@ -40,7 +40,7 @@ def run(*command, code=0, cwd=None, **env):
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=240,
     )
     assert code is None or done.returncode == code, done.stdout + done.stderr
     return done

@@ -8,7 +8,6 @@ import inspect
 import math
 import operator
 import pickle
-import sys
 import types
 
 import numpy as np
@@ -237,20 +236,19 @@ def test_a_missing_library_is_named_only_when_its_integration_is_imported(module
 def test_a_frameworks_layer(kit, ranges):
     net = kit.net()
     kind, keys, gradients = type(net), list(kit.weights(net)), kit.gradients(net)
-    output = kit.array(net(kit.tensor()))
     assert annotate(annotate(net, "net")) is net
     assert isinstance(net, kind)
     assert list(kit.weights(net)) == keys
     assert same(kit.gradients(net), gradients)
 
-    twin = copy.deepcopy(net)
+    # One layer, since a copy of any MXNet 2 block still runs the original's children.
+    first = annotate(net[0], "net")
+    output, twin = kit.array(first(kit.tensor())), copy.deepcopy(first)
     kit.zero(twin)
-    assert same([kit.array(net(kit.tensor()))], [output])
-    if not sys.modules.get("mxnet") or sys.modules["mxnet"].__version__ < "2":
-        # A copy of any MXNet 2 block still runs the original's children, and none can be pickled.
-        assert not kit.array(twin(kit.tensor())).any()
-        assert same([kit.array(pickle.loads(pickle.dumps(net))(kit.tensor()))], [output])
-        assert len(ranges) == 4
+    assert not kit.array(twin(kit.tensor())).any()
+    for each in (first, pickle.loads(pickle.dumps(first))):
+        assert same([kit.array(each(kit.tensor()))], [output])
+    assert len(ranges) == 5
     assert set(paths(ranges)) == {"net"}
 
 

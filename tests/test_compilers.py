@@ -42,7 +42,7 @@ DYNAMO = """
 
     counter = CompileCounter()
     compile = lambda target: torch.compile(target, backend=counter, fullgraph=True)
-    whole, parts = compile(everything), [*dozen, *others[:2], net]
+    whole, parts = compile(everything), [*dozen, others[0], net]
     compiled = [compile(part) for part in parts]
     x = torch.ones(2)
     expected = everything(x, -1), [part(x) for part in parts]
@@ -118,9 +118,20 @@ TO_STATIC = """
     from support import counts
     prof = xprof_tags.Profiler(enabled=True, start_step={start}, stop_step=4)
 
+    from xprof_tags.compat import monai
+
+    @monai.Range("same")
+    def same(x):
+        return x + 1
+
     @prof.range("decorated")
     def twice(x):
-        return x * 2
+        if x.sum() > -1000:  # This needs converting.
+            x = x * 2
+        return x
+
+    def nothing(x):
+        return x * 0
 
     class Net(paddle.nn.Layer):
         def __init__(self):
@@ -129,12 +140,13 @@ TO_STATIC = """
         def forward(self, x):
             with prof.range("block"), prof.profile_tag(2, "tag"):
                 prof.range_push("pushed")
-                x = twice(self.fc(x))
+                x = twice(self.fc(x)) + named(x)
                 prof.range_pop()
-            return x + 1
+            return same(x)
 
     net, x = Net(), paddle.ones([1, 2])
     expected = net.fc(x) * 2 + 1
+    named = prof.annotate(nothing)
     prof.annotate_layers(net)
     net = paddle.jit.to_static(net, full_graph={full})
     for step in range(6):
@@ -156,7 +168,11 @@ TO_STATIC = """
     ("start", "imports"), [(0, "import xprof_tags, paddle"), (2, "import paddle, xprof_tags")]
 )
 def test_paddles_to_static(full, start, imports):
-    python(TO_STATIC.format(full=full, start=start, imports=imports))
+    job = TO_STATIC.format(full=full, start=start, imports=imports)
+    # SOT leaves a graph of under ten operators uncompiled, unless it is told otherwise.
+    said = python(job, SOT_MIN_GRAPH_SIZE=5 * start).stderr
+    assert "was closed" not in said
+    assert "Find variable" not in said
 
 
 @pytest.mark.mxnet

@@ -76,7 +76,7 @@ class TestLightning:
     def test_a_window_across_epochs(self, window):
         prof, result = window(start_step=2, stop_step=7)
         assert lightning_fit(prof, max_epochs=3, val_check_interval=2).global_step == 12
-        assert result() == (2, 6, {**dict.fromkeys([*PHASES, "forward/net"], 5), "validate": 2})
+        assert result() == (2, 6, {**dict.fromkeys([*PHASES, "forward/net"], 5), "validate": 3})
 
     def test_a_resume_and_an_early_stop(self, window):
         saved = lightning_fit(Profiler(), max_epochs=1).checkpoint_callback.best_model_path

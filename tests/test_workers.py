@@ -119,3 +119,30 @@ def test_a_child_that_trains_is_no_worker(method):
     for rank in (0, 1):
         assert counts(report, rank=rank, worker=False) == {"data": 3, "decode": 3}
     assert not report["warnings"]
+
+
+def test_a_fork_on_another_thread_while_the_window_opens():
+    job = """
+    import os, signal, threading, time
+
+    class Slow:
+        def find_spec(self, name, *args):
+            if name == "xprof_tags.recorders.files":
+                forker.start()
+                sys.setprofile(lambda *event: time.sleep(0.0002))
+
+    def fork():
+        if os.fork() == 0:
+            signal.alarm(20)
+            decode(0)
+            os._exit(0)
+        print(os.wait()[1])
+
+    forker = threading.Thread(target=fork)
+    prof = xprof_tags.Profiler(enabled=True)
+    sys.meta_path.insert(0, Slow())
+    prof.profile_setup(0)
+    sys.setprofile(None)
+    forker.join()
+    """
+    assert python(HEAD.format(base="") + job).stdout == "0\n"

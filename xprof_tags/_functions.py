@@ -47,7 +47,7 @@ def unwrap(function: Any) -> Any:
     if type(function) is MethodType and (inner := unwrap(function.__func__)) != function.__func__:
         return MethodType(inner, function.__self__)
     is_ours = type(function) is FunctionType and function.__globals__ is globals()
-    return vars(function)["__wrapped__"] if is_ours else function
+    return vars(function).get("__wrapped__", function) if is_ours else function
 
 
 def with_own_code(wrapper: Function, name: str) -> Function:

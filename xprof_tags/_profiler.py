@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeVar, cast
 
@@ -12,7 +11,7 @@ from xprof_tags import _compilers, _environment, _log, _stack
 from xprof_tags._config import Settings, resolve
 from xprof_tags._ranges import Color, Handle, Range
 from xprof_tags._router import MUTE, ROUTER, Router, whole
-from xprof_tags._stack import PUSHED, SKIPPED_PUSH, thread
+from xprof_tags._stack import PUSHED, SKIPPED_PUSH, pop, thread
 from xprof_tags._window import Window
 
 if TYPE_CHECKING:
@@ -30,9 +29,7 @@ class Annotations:
     def range(self, name: object = None, color: Color = None) -> Range:
         """A range, for `with`, for `async with` or as a decorator."""
         if _compilers.compiling():
-            # Exactly this class: with any other, a graph break in the block sends the whole
-            # function back to eager mode.
-            return nullcontext()  # type: ignore[return-value]
+            return _compilers.null(name)  # type: ignore[no-any-return]
         source = self._router.source
         try:
             found = source.plain.get(name) if color is None else source.colored.get((name, color))
@@ -62,7 +59,7 @@ class Annotations:
             elif stack and stack[-1][0] is PUSHED and (live := stack[-1][1]) is not None:
                 live.end(stack.pop())
             else:
-                _stack.pop(PUSHED)
+                pop(PUSHED)
 
     def range_start(self, name: object, color: Color = None) -> object:
         """Open a range that may overlap others. Returns the handle for `range_end()`."""
@@ -98,6 +95,8 @@ class Annotations:
         That is a function's or a layer's call, an optimizer's `step`, a dataset's `__getitem__`,
         or else the `methods`. `recursive` goes into lists and Compose-like chains.
         """
+        if _compilers.compiling():
+            return obj
         from xprof_tags._objects import annotate
 
         return cast(T, annotate(obj, self._router, name, color, methods, recursive))
@@ -201,7 +200,7 @@ class Profiler(Annotations):
     def profile_tag(self, step: SupportsIndex, msg: object, color: Color = None) -> Range:
         """The range `Iter-{step}-{msg}`, if the window is open and `step` is within its bounds."""
         if _compilers.compiling():
-            return nullcontext()  # type: ignore[return-value]
+            return _compilers.null(step)  # type: ignore[no-any-return]
         router = self._router
         if not router.ignores_tags:
             return router.tag(step, msg, color)

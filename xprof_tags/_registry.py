@@ -21,12 +21,6 @@ FRAMEWORKS = {
 }
 ALIASES = {"pytorch": "torch", "paddlepaddle": "paddle"}
 NO_FRAMEWORK = Backend.name
-#: For each compiler that simulates bytecode: its module, and the function that is true only
-#: under it. These can't live in the backends, because a profiler that is off imports none.
-COMPILERS = {
-    "torch._dynamo": ("torch.compiler", "is_dynamo_compiling"),
-    "paddle.jit.sot": ("paddle.base.dygraph.base", "in_sot_simulation_mode"),
-}
 
 
 def plugins() -> dict[str, EntryPoint]:

@@ -180,6 +180,8 @@ class ProcessRouter(Router):
         # Even with no profiler yet: a pool may well be made before it.
         if self._beacon is None and self.follower is None:
             self._beacon = _workers.Beacon()
+        if self.window is not None and self.window.on:
+            _workers.import_ahead()
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()

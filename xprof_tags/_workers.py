@@ -12,10 +12,11 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from importlib import import_module
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from xprof_tags import _log, _registry
+from xprof_tags import _environment, _log, _registry
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Hooks
 from xprof_tags._ranges import Color, Range
@@ -97,6 +98,19 @@ class Beacon:
         if self._path:
             with suppress(OSError):
                 os.unlink(self._path)
+
+
+def import_ahead() -> None:
+    """Before a fork, import what a worker will need.
+
+    A pool forks on its own thread. If another were in the middle of one of these imports, the
+    child would wait for that module's lock for good.
+    """
+    modules = ["json", "logging", "xprof_tags.recorders.trace"]
+    for module in modules + ["ctypes", "nvtx"] * _environment.tool_attached():
+        with suppress(ImportError):
+            import_module(module)
+    _registry.imported()
 
 
 def parent_page() -> mmap.mmap | bytes | None:

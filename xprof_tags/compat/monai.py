@@ -8,8 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import xprof_tags
-from xprof_tags import _compilers, _registry, _stack
+from xprof_tags import _compilers, _registry
 from xprof_tags._router import ROUTER
+from xprof_tags._stack import pop, skip
 
 __all__ = ["Mark", "Range", "RangePop", "RangePush"]
 
@@ -29,12 +30,16 @@ class Range:
         append_method_name: bool | None = None,
         recursive: bool = False,
     ) -> None:
+        if callable(name):  # Paddle's converter tries that for a decorator, and needs an error.
+            raise TypeError("Range takes a name. As a decorator, write @Range().")
         self.name = name
         self.methods = methods
         self.append_method_name = append_method_name
         self.recursive = recursive
 
     def __call__(self, obj: T) -> T:
+        if _compilers.compiling():
+            return obj
         target: Any = obj
         if self.recursive and isinstance(obj, list | tuple):
             return type(obj)(Range(recursive=True)(item) for item in obj)
@@ -74,13 +79,13 @@ class Range:
             if self.name is None:
                 self.name = f"context_{self._count('context')}"
             if (session := ROUTER.source.wake()) is None:
-                _stack.skip(self)
+                skip(self)
             else:
                 session.range(self.name, None).begin(self)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if not _compilers.compiling():
-            _stack.pop(self, unwinding=kind is not None)
+            pop(self, unwinding=kind is not None)
 
 
 def _methods_of(obj: object) -> tuple[str, ...]:

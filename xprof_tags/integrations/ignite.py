@@ -99,11 +99,17 @@ class ProfilerHandler:
 
     def attach(self, engine: Any) -> None:
         loop, on = self._loop, functools.partial(_on, engine)
-        # Evaluators have those events too, but no optimizer.
-        events = engine._allowed_events if hasattr(engine, "optimizer") else ()
-        phases = [
-            (e, _MONAI_PHASES[e.name]) for e in events if getattr(e, "name", "") in _MONAI_PHASES
-        ]
+        phases = [e for e in engine._allowed_events if getattr(e, "name", "") in _MONAI_PHASES]
+
+        def has_phases() -> bool:  # MONAI's evaluators have those events too, but no optimizer.
+            return bool(phases) and hasattr(engine, "optimizer")
+
+        def started() -> None:
+            loop.work(engine.state.iteration - 1, "forward" if has_phases() else "iteration")
+
+        def passed(event: Any) -> None:
+            if has_phases():
+                loop.phase(_MONAI_PHASES[event.name])
 
         def completed() -> None:
             loop.phase(None)
@@ -113,12 +119,11 @@ class ProfilerHandler:
             ):
                 loop.rest()  # now, since the handlers for the epoch's end may validate
 
-        first = "forward" if phases else "iteration"
         on(Events.GET_BATCH_STARTED, lambda: loop.fetch(engine.state.iteration))
         on(Events.GET_BATCH_COMPLETED, lambda: loop.phase(None))
-        on(Events.ITERATION_STARTED, lambda: loop.work(engine.state.iteration - 1, first))
-        for event, phase in phases:
-            on(event, functools.partial(loop.phase, phase))
+        on(Events.ITERATION_STARTED, started)
+        for event in phases:
+            on(event, functools.partial(passed, event))
         on(Events.ITERATION_COMPLETED, completed)
         for event in (Events.EPOCH_COMPLETED, Events.TERMINATE_SINGLE_EPOCH, Events.TERMINATE):
             on(event, loop.rest)
