@@ -12,7 +12,7 @@ from xprof_tags import _registry
 
 CONFIG_VARIABLE = "XPROF_TAGS_CONFIG"
 CONFIG_FILE = "xprof_tags.toml"
-RECORDERS = ("trace",)
+RECORDERS = ("trace", "framework", "cprofile")
 
 
 class ConfigError(ValueError):
@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     ranks: tuple[range, ...] | None = None  # None: all
     auto_color: bool = False
     sync: bool = False
+    operators: bool = False
 
 
 class _Invalid(Exception):
@@ -122,11 +123,14 @@ FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "output_dir": ("XPROF_TAGS_OUTPUT_DIR", _folder),
     "ranks": ("XPROF_TAGS_RANKS", _ranks),
     "auto_color": ("XPROF_TAGS_AUTO_COLOR", _flag),
+    "operators": ("XPROF_TAGS_OPERATORS", _flag),
     "sync": ("XPROF_TAGS_SYNC", _flag),
 }
 
 
-def resolve(keywords: Mapping[str, object]) -> tuple[Settings, dict[str, str]]:
+def resolve(
+    keywords: Mapping[str, object], source: str = "a keyword of Profiler()"
+) -> tuple[Settings, dict[str, str]]:
     """The settings, and where each one that isn't a default came from."""
     path, table = _read_file()
     given = [(key, value, f"the file {path}") for key, value in table.items()]
@@ -134,7 +138,7 @@ def resolve(keywords: Mapping[str, object]) -> tuple[Settings, dict[str, str]]:
         (key, os.environ.get(variable), f"the environment variable {variable}")
         for key, (variable, _) in FIELDS.items()
     ]
-    given += [(key, value, "a keyword of Profiler()") for key, value in keywords.items()]
+    given += [(key, value, source) for key, value in keywords.items()]
 
     winners: dict[str, object] = {}
     origins: dict[str, str] = {}

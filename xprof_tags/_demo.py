@@ -87,7 +87,7 @@ def make_model(backend: str) -> Model:
 
 def run(backend: str | None) -> tuple[str, Path]:
     """Train and record. Returns a line on how it went, and the folder with the trace."""
-    settings, _ = _config.resolve({"backend": backend})
+    settings, _ = _config.resolve({"backend": backend}, "--backend")
     backend = settings.backend
     if backend == "auto":
         backend = next(filter(_registry.is_installed, _registry.FRAMEWORKS), _registry.NO_FRAMEWORK)

@@ -66,6 +66,7 @@ class Hooks:
 
     def __init__(self, backend: Backend, *, worker: bool = False) -> None:
         self.backend = backend
+        self.rank = 0
         self._worker = worker
         self._idle = None if _environment.tool_attached() else _NO_TOOL
         self._chains = {
@@ -133,7 +134,9 @@ class Hooks:
         def prepare(event: tuple[str, str, int | None]) -> Call:
             method, name, payload = event
             call = getattr(_fallbacks.domain(_names.DOMAIN), method)
-            return partial(call, message=name, color=0xFF93A1A1, payload=payload)
+            # Each event tells its rank, since a capture may miss a rank's first ones.
+            rank = self.rank % 2**31 + 1
+            return partial(call, message=name, color=0xFF93A1A1, category=rank, payload=payload)
 
         return Hook(
             "the nvtx package",

@@ -132,6 +132,7 @@ class Profiler(Annotations):
         output_dir: str | os.PathLike[str] | None = None,
         ranks: int | str | Iterable[int] | None = None,
         auto_color: bool | str | None = None,
+        operators: bool | str | None = None,
         sync: bool | str | None = None,
         **unknown: NoReturn,
     ) -> None:
@@ -145,6 +146,7 @@ class Profiler(Annotations):
                 "output_dir": output_dir,
                 "ranks": ranks,
                 "auto_color": auto_color,
+                "operators": operators,
                 "sync": sync,
                 **unknown,
             }

@@ -9,7 +9,17 @@ import sys
 import threading
 from typing import Any
 
-from xprof_tags import _config, _environment, _fallbacks, _log, _names, _registry, _stack, _workers
+from xprof_tags import (
+    _config,
+    _environment,
+    _fallbacks,
+    _journal,
+    _log,
+    _names,
+    _registry,
+    _stack,
+    _workers,
+)
 from xprof_tags._ranges import Color, Range
 from xprof_tags._sources import Sleeper, Source
 from xprof_tags._window import Window
@@ -97,6 +107,7 @@ class ProcessRouter(Router):
             old.close()
         self.window = window
         if window.on:
+            _journal.note(_journal.ON)
             _log.info(f"Profiling is on, with a window {window.describe()}.")
         self.refresh()
         return True
@@ -195,7 +206,7 @@ class ProcessRouter(Router):
         parent = self.follower or self._beacon
         self._beacon, self.listeners = None, []
         if parent is not None:
-            self.follower = _workers.Follower(self, parent.page)
+            self.follower = _workers.Follower(self, parent.page, forked=True)
         self.refresh()
 
 

@@ -44,14 +44,17 @@ class Session(Source):
         self._own: list[recorders.Recorder] = []
         # In this order a capture holds the whole window, whichever of the two triggers it, and
         # the recorders miss the time for which a tool blocks.
+        self._rank = rank
         self.use(hooks)
+        if self._worker:
+            hooks.mark_own(_names.WORKER)
         self._end_window = None if self._worker else hooks.start_own(_names.WINDOW, rank)
         self._own = recorders.start(settings, hooks.backend, rank, worker_clock)
         self.listen()
 
     def use(self, hooks: Hooks) -> None:
         """Send the events from now on through `hooks`."""
-        self.hooks = hooks
+        self.hooks, hooks.rank = hooks, self._rank
         self.plain, self.colored = {}, {}
         backends = {backend.name: backend for backend in (*_registry.imported(), hooks.backend)}
         self._tracers = [b.is_tracing for b in backends.values() if _overrides(b, "is_tracing")]

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
-from xprof_tags import _environment, _log, _registry
+from xprof_tags import _environment, _journal, _log, _registry
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Hooks
 from xprof_tags._session import Session
@@ -190,6 +190,7 @@ class Window:
             self._router, self.settings, self._hooks, self.rank(), None, hold_cuda_back
         )
         self.has_opened = True
+        _journal.note(_journal.OPENED, self.rank())
         return self.session
 
     def _shut(self) -> None:

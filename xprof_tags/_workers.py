@@ -16,7 +16,7 @@ from importlib import import_module
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from xprof_tags import _environment, _log, _registry
+from xprof_tags import _environment, _journal, _log, _registry
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Hooks
 from xprof_tags._ranges import Color, Range
@@ -134,8 +134,9 @@ class Follower(Source):
 
     idle = False
 
-    def __init__(self, router: Router, page: mmap.mmap | bytes) -> None:
+    def __init__(self, router: Router, page: mmap.mmap | bytes, *, forked: bool = False) -> None:
         super().__init__(router)
+        self._forked = forked
         self.page = page
         self.session: Session | None = None
         self._seen: int | None = None
@@ -192,6 +193,22 @@ class Follower(Source):
                 return max(int.from_bytes(self.page[_CLOSED_AT], "little"), last)
 
             rank = plan.pop("rank")
+            if self._forked and _environment.tool_attached():
+                plan["record"] = self._beside_a_tool(plan["record"])
             hooks = Hooks(_registry.auto(), worker=True)
             self.session = Session(self.router, Settings(**plan), hooks, rank, clock)
         self._seen = state
+
+    def _beside_a_tool(self, record: list[str] | None) -> list[str] | None:
+        """nsys misses forked workers. `run` makes up for that, and others are told how to."""
+        if _journal.note(_journal.FORKED) or "trace" in (record or ()):
+            return ["trace"]
+        if isinstance(self.page, mmap.mmap) and not self.page[_WARNED]:
+            with suppress(TypeError):  # It is read-only in the child of a spawned process.
+                self.page[_WARNED] = 1
+            _log.warn_once(
+                "forked",
+                "nsys drops the ranges of forked workers. Set XPROF_TAGS_RECORD=trace to keep "
+                "them, use `xprof-tags run`, or spawn the workers.",
+            )
+        return record

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from xprof_tags._fallbacks import Unavailable
+
 if TYPE_CHECKING:
     from xprof_tags._layers import Tagger
+    from xprof_tags.recorders.framework import NativeProfiler
 
 
 class Backend:
@@ -73,6 +76,14 @@ class Backend:
     def children(self, layer: Any) -> Mapping[str, object] | None:
         """A layer's own sub-layers by name, or None if it is no layer of this framework."""
         return None
+
+    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
+        """Start the framework's own profiler. It calls `make_way` if the user starts another."""
+        raise Unavailable(f"the {self.name} backend has no profiler of its own")
+
+    def _operator_ranges(self, make_way: Callable[[], None]) -> Callable[[], None]:
+        """Turn on NVTX ranges for operators. Returns what turns them off."""
+        raise Unavailable(f"the {self.name} backend has no switch for operator ranges")
 
     def _tagger(self, backward: bool) -> Tagger:
         from xprof_tags._layers import Tagger

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mxnet
 
 from xprof_tags import colors
 from xprof_tags.backend import Backend
+
+if TYPE_CHECKING:
+    from xprof_tags.recorders.framework import NativeProfiler
 
 _VERSION_2 = not mxnet.__version__.startswith("1.")
 if _VERSION_2:
@@ -63,3 +66,8 @@ class MXNetBackend(Backend):
             return None
         # MXNet 2 holds weak references to them.
         return {name: child() if _VERSION_2 else child for name, child in layer._children.items()}
+
+    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
+        from xprof_tags_mxnet.profilers import MXNetProfiler
+
+        return MXNetProfiler(make_way)

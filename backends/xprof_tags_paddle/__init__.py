@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import paddle
 from paddle.base import core
 from paddle.base.dygraph.base import in_to_static_mode
 
+from xprof_tags._fallbacks import Unavailable
 from xprof_tags.backend import Backend
+
+if TYPE_CHECKING:
+    from xprof_tags.recorders.framework import NativeProfiler
 
 
 class PaddleBackend(Backend):
@@ -43,3 +47,15 @@ class PaddleBackend(Backend):
 
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, paddle.nn.Layer) else None
+
+    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
+        from xprof_tags_paddle.profilers import PaddleProfiler
+
+        return PaddleProfiler(make_way)
+
+    def _operator_ranges(self, make_way: Callable[[], None]) -> Callable[[], None]:
+        from xprof_tags_paddle.profilers import operator_ranges
+
+        if not self.has_hooks():
+            raise Unavailable("operator ranges need a CUDA build of paddle")
+        return operator_ranges()

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.cuda import nvtx, profiler
 
+from xprof_tags._fallbacks import Unavailable
 from xprof_tags.backend import Backend
 
 if TYPE_CHECKING:
     from xprof_tags._layers import Tagger
+    from xprof_tags.recorders.framework import NativeProfiler
 
 
 class TorchBackend(Backend):
@@ -63,3 +65,15 @@ class TorchBackend(Backend):
         from xprof_tags_torch.layers import HookTagger
 
         return HookTagger(backward)
+
+    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
+        from xprof_tags_torch.profilers import TorchProfiler
+
+        return TorchProfiler(make_way)
+
+    def _operator_ranges(self, make_way: Callable[[], None]) -> Callable[[], None]:
+        from xprof_tags_torch.profilers import operator_ranges
+
+        if not self.has_hooks():
+            raise Unavailable("operator ranges need a CUDA build of torch")
+        return operator_ranges(make_way)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints
+    from xprof_tags.analysis.model import Ints, Mask
 
 
 def merge(start: Ints, end: Ints) -> tuple[Ints, Ints]:
@@ -37,6 +37,13 @@ def overlap(start: Ints, end: Ints, bin_start: Ints, bin_end: Ints) -> Ints:
     """How much of all the intervals lies in each bin."""
     both = elapsed(start, end, np.concatenate([bin_start, bin_end]))
     return both[len(bin_start) :] - both[: len(bin_start)]
+
+
+def within(start: Ints, end: Ints, moments: Ints) -> Mask:
+    """Which moments lie in any of the intervals, which are sorted and don't overlap."""
+    holder = np.searchsorted(start, moments, "right") - 1
+    inside: Mask = (holder >= 0) & (moments < np.r_[end, 0][holder])
+    return inside
 
 
 def sums(groups: Ints, values: Ints, size: int) -> Ints:

@@ -62,6 +62,29 @@ class Steps(Table):
 
 
 @dataclass
+class Kernels(Table):
+    """Work on a GPU. `thread` and `launch` are of the call that queued it, or NONE."""
+
+    name: Ints  # NONE for a whole CUDA graph, which keeps the GPU busy but is no kernel
+    launch: Ints
+    device: Ints
+
+    @property
+    def moment(self) -> Ints:
+        """When each belongs to the host's timeline."""
+        return np.where(self.launch == NONE, self.start, self.launch)
+
+
+@dataclass
+class Function:
+    """A line of a cProfile."""
+
+    calls: int = 0
+    self_ns: int = 0
+    total_ns: int = 0
+
+
+@dataclass
 class Process:
     """What one file holds of one process."""
 
@@ -71,7 +94,11 @@ class Process:
     marks: Ranges
     steps: Steps
     windows: Steps
+    kernels: Kernels
+    operators: Ranges
     empty_fetches: list[int]
+    #: `trace`, `framework` or `nsys`.
+    source: str = "trace"
     rank: int = 0
     worker: bool = False
     host: str | None = None
@@ -103,7 +130,8 @@ class Names(list[str]):
         found = self._tags.get(raw)
         if found is None:
             step, name = _names.split_step(raw)
-            name = _NOISE.sub("", name)
+            if " = " in name:
+                name = _NOISE.sub("", name)
             if name.startswith("[") and name.endswith("]"):  # a range of MXNet's engine
                 name = _ENGINE_DETAIL.sub("", name)
             if len(self._tags) > 50_000:
@@ -116,6 +144,9 @@ class Names(list[str]):
 class Trace:
     processes: list[Process] = field(default_factory=list)
     names: Names = field(default_factory=Names)
+    #: By rank and name.
+    functions: dict[tuple[int, str], Function] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -127,6 +158,8 @@ class ProcessBuilder:
         self.marks = array("q")
         self.steps = array("q")
         self.windows = array("q")
+        self.kernels = array("q")
+        self.operators = array("q")
         self.empty_fetches: list[int] = []
         self.facts: dict[str, Any] = {}
 
@@ -139,6 +172,8 @@ class ProcessBuilder:
             Ranges.from_rows(self.marks),
             Steps.from_rows(self.steps),
             Steps.from_rows(self.windows),
+            Kernels.from_rows(self.kernels),
+            Ranges.from_rows(self.operators),
             [moment + offset for moment in self.empty_fetches],
             **self.facts,
         )
@@ -146,4 +181,5 @@ class ProcessBuilder:
             if isinstance(table, Table):
                 table.start += offset
                 table.end += offset
+        process.kernels.launch[process.kernels.launch != NONE] += offset
         return process

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xprof_tags.analysis import intervals
+from xprof_tags.analysis import attribution, intervals
 from xprof_tags.analysis.model import NONE, Trace
+from xprof_tags.analysis.steps import Selection
 from xprof_tags.analysis.timeline import Timeline, prepare
 from xprof_tags.analysis.tree import Key, Tree
 
@@ -34,20 +35,28 @@ class Row:
     share: float | None = None
     #: Whether it is an outermost range within the training thread's steps.
     phase: bool = False
+    parent: int | None = None
+    gpu_ns: int = 0
+    gpu_other_thread_ns: int = 0
+    #: The kernels and the operators that took longest under it, children included.
+    kernels: list[attribution.Top] = field(default_factory=list)
+    operators: list[attribution.Top] = field(default_factory=list)
 
 
 @dataclass
 class Part:
-    """A timeline, and the row of each of its ranges."""
+    """A timeline, and for each of its ranges the row and the range around it."""
 
     timeline: Timeline
     rows: Ints
+    outer: Ints
 
     def step_times(self, row: int) -> Ints:
-        ranges, steps = self.timeline.ranges.take(self._by_row(row)), self.timeline.steps
+        ranges, steps = self.timeline.ranges.take(self.calls(row)), self.timeline.steps
         return intervals.overlap(ranges.start, ranges.end, steps.start, steps.end)
 
-    def _by_row(self, row: int) -> Ints:
+    def calls(self, row: int) -> Ints:
+        """The indexes of a row's ranges."""
         order, ordered = self._order
         first, last = np.searchsorted(ordered, [row, row + 1])
         return order[first:last]
@@ -64,6 +73,7 @@ class Rank:
     trainers: list[Part] = field(default_factory=list)
     workers: list[Part] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
+    _quartiles: dict[tuple[str, ...], list[float] | None] = field(default_factory=dict)
 
     @cached_property
     def step_numbers(self) -> Ints:
@@ -87,11 +97,23 @@ class Rank:
             times.append(sum(each, np.zeros(len(steps), np.int64)))
         return _join(times)
 
+    def quartiles(self, path: tuple[str, ...]) -> list[float] | None:
+        """Of a trainer's row's time in each step, or None if this rank has no such row."""
+        if path not in self._quartiles:
+            row = next((r for r in self.rows if r.key.path == path and not r.key.worker), None)
+            found = np.quantile(self.step_times(row), (0.25, 0.5, 0.75)).tolist() if row else None
+            self._quartiles[path] = found
+        return self._quartiles[path]
+
 
 @dataclass
 class Summary:
     trace: Trace
     ranks: list[Rank]  # lowest first
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(len(process.kernels) for process in self.trace.processes)
 
     @property
     def rows(self) -> list[Row]:
@@ -102,24 +124,27 @@ def _join(arrays: list[Ints]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *arrays])
 
 
-def summarize(trace: Trace) -> Summary:
+def summarize(trace: Trace, selection: Selection) -> Summary:
     tree = Tree(trace.names)
     ranks: dict[int, Rank] = {}
     parts = []
-    for timeline in prepare(trace.processes):
+    for timeline in prepare(trace, selection):
         process = timeline.process
-        part = Part(timeline, tree.add(timeline.ranges, process.rank, process.worker, process.path))
+        part = Part(
+            timeline, *tree.add(timeline.ranges, process.rank, process.worker, process.path)
+        )
         rank = ranks.setdefault(process.rank, Rank(process.rank))
         (rank.workers if process.worker else rank.trainers).append(part)
         parts.append(part)
     rows = _statistics(tree, parts)
+    attribution.fill(rows, parts, trace.names)
     for index in tree.depth_first():
         ranks[tree.keys[index].rank].rows.append(rows[index])
     for rank in ranks.values():
         _add_shares(rank, tree)
-    if not rows:
+    if not rows and not trace.functions:
         trace.warnings.append("The trace holds no ranges. Was the window reached, and annotated?")
-    elif not any(row.total_ns for row in rows):
+    elif rows and not any(row.total_ns for row in rows):
         trace.warnings.append("The trace's ranges took no time, so there are no shares to give.")
     return Summary(trace, [ranks[number] for number in sorted(ranks)])
 
@@ -156,6 +181,7 @@ def _statistics(tree: Tree, parts: list[Part]) -> list[Row]:
             p95_ns=p95[i],
             std_ns=float(std[i]),
             color=None if color[i] == NONE else int(color[i]),
+            parent=tree.parents[i],
         )
         for i, key in enumerate(tree.keys)
     ]
@@ -168,10 +194,9 @@ def _add_shares(rank: Rank, tree: Tree) -> None:
     for part in rank.trainers:
         timeline, ranges = part.timeline, part.timeline.ranges
         training = ranges.thread == timeline.thread
-        start, end = timeline.steps.start, timeline.steps.end
-        if not len(rank.step_ns) and training.any():
-            start = ranges.start[training].min(keepdims=True)
-            end = ranges.end[training].max(keepdims=True)
+        start, end = timeline.span()
+        if len(rank.step_ns) and not len(timeline.steps):
+            continue
         # On a clock that runs only during steps, and as a union, so that no share exceeds 1.
         begins = intervals.elapsed(start, end, ranges.start)
         ends = intervals.elapsed(start, end, ranges.end)
@@ -183,5 +208,5 @@ def _add_shares(rank: Rank, tree: Tree) -> None:
     for row in rank.rows:
         if whole and not row.key.worker:
             row.share = int(covered[row.index]) / whole
-            parent = tree.parents[row.index]
+            parent = row.parent
             row.phase = bool(inner[row.index] and (parent is None or not inner[parent]))

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xprof_tags.analysis import intervals
-from xprof_tags.analysis.model import Process, Ranges, Steps
+from xprof_tags.analysis.model import Kernels, Process, Ranges, Steps, Trace, TraceError
+from xprof_tags.analysis.steps import Selection, find_steps
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
 
-T = TypeVar("T", Ranges, Steps)
+_SLACK_NS = 50_000
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Timeline:
     steps: Steps
     #: The training thread.
     thread: int | None
+    kernels: Kernels
+    operators: Ranges
 
     def untagged(self) -> Ints:
         """Each step's time outside all of the training thread's ranges."""
@@ -35,23 +38,75 @@ class Timeline:
         steps = self.steps
         return steps.end - steps.start - intervals.overlap(*tagged, steps.start, steps.end)
 
+    def span(self) -> tuple[Ints, Ints]:
+        """What shares are of: the steps, else the tagged span, else that of the kernels."""
+        if len(self.steps):
+            return self.steps.start, self.steps.end
+        training = self.ranges.thread == self.thread
+        table = self.ranges.take(training) if training.any() else self.kernels
+        if not len(table):
+            return table.start, table.end
+        return table.start.min(keepdims=True), table.end.max(keepdims=True)
 
-def prepare(processes: list[Process]) -> list[Timeline]:
-    timelines = [_prepare(process) for process in processes]
+    def keep(self, start: Ints, end: Ints) -> None:
+        """Drop what begins outside these intervals, and clip the rest to the last of them."""
+        ranges = self.ranges
+        wanted = intervals.within(start, end, ranges.start)
+        if self.around.any():  # They stay, so that the paths do.
+            around = ranges.take(self.around)
+            wanted[self.around] = intervals.overlap(start, end, around.start, around.end) > 0
+        if not wanted.all():
+            self.ranges, self.around = ranges.take(wanted), self.around[wanted]
+        if self.around.any() and len(start):
+            for edge in (self.ranges.start, self.ranges.end):
+                edge[self.around] = np.clip(edge[self.around], start[0], end[-1])
+        self.kernels = self.kernels.take(intervals.within(start, end, self.kernels.moment))
+        self.operators = self.operators.take(intervals.within(start, end, self.operators.start))
+
+
+def prepare(trace: Trace, selection: Selection) -> list[Timeline]:
+    timelines = [_prepare(process, trace, selection.tag) for process in trace.processes]
+    files = ", ".join(trace.files[:3]) + ", ..." * (len(trace.files) > 3)
+    numbers = np.concatenate([[], *(timeline.steps.number for timeline in timelines)])
+    if selection.tag is not None and not len(numbers):
+        raise TraceError(f"{files}: no range is named {selection.tag!r}, so it marks no steps.")
+    trainers = {id(t): _trainer_of(t, timelines) if t.process.worker else t for t in timelines}
+    if selection.span is not None:
+        if not selection.holds(numbers).any():
+            has = "no steps. --step-tag names a range that marks them"
+            if len(numbers):
+                has = f"steps {numbers.min():.0f} to {numbers.max():.0f}"
+            raise TraceError(f"{files}: --steps matches no step, as the trace has {has}.")
+        for timeline in timelines:
+            timeline.steps = timeline.steps.take(selection.holds(timeline.steps.number))
     for timeline in timelines:
-        if timeline.process.worker:
-            timeline.steps = _trainers_steps(timeline, timelines)
+        timeline.steps = trainers[id(timeline)].steps
+        if selection.span is not None:
+            timeline.keep(timeline.steps.start, timeline.steps.end)
     return timelines
 
 
-def _prepare(process: Process) -> Timeline:
-    ranges, steps = process.ranges, _in_order(process.steps)
-    if process.empty_fetches and len(steps):
-        ranges, steps = _without_empty_fetches(ranges, steps, np.array(process.empty_fetches))
+def _prepare(process: Process, trace: Trace, step_tag: str | None) -> Timeline:
+    ranges, kernels = process.ranges, process.kernels
+    # The ranges move to the timeline, since a million of them take 56 MB.
+    process.ranges = Ranges.from_rows()
+    if process.source == "nsys" and len(process.windows):  # nsys may have recorded beyond them
+        windows = intervals.merge(process.windows.start, process.windows.end)
+        kernels = kernels.take(intervals.within(*windows, kernels.moment))
+        if not (inside := intervals.within(*windows, ranges.start)).all():
+            ranges = ranges.take(inside)
+        ends = windows[1][np.searchsorted(windows[0], ranges.start, "right") - 1]
+        ranges.end = np.minimum(ranges.end, ends)
+    own = _in_order(process.steps)
+    if process.empty_fetches and len(own):
+        ranges, own = _without_empty_fetches(ranges, own, np.array(process.empty_fetches))
     ranges = ranges.take(np.lexsort((ranges.overlaps, -ranges.end, ranges.start, ranges.thread)))
+    ranges, steps, is_step = find_steps(ranges, own, trace.names, step_tag)
+    steps = Steps.from_rows() if process.worker else _in_order(steps)
     first_inside = np.searchsorted(steps.start, ranges.start, "right")
-    around = np.r_[steps.end, np.iinfo(np.int64).max][first_inside] <= ranges.end
-    return Timeline(process, ranges, around, steps, _training_thread(ranges, steps))
+    around = is_step | (np.r_[steps.end, np.iinfo(np.int64).max][first_inside] <= ranges.end)
+    thread = _training_thread(ranges, steps)
+    return Timeline(process, ranges, around, steps, thread, kernels, process.operators)
 
 
 def _in_order(steps: Steps) -> Steps:
@@ -64,8 +119,13 @@ def _without_empty_fetches(ranges: Ranges, steps: Steps, moments: Ints) -> tuple
     holder = np.searchsorted(steps.start, moments, "right") - 1
     empty = np.zeros(len(steps), bool)
     empty[holder[(holder >= 0) & (moments <= steps.end[holder])]] = True
-    step = np.searchsorted(steps.start, ranges.start, "right") - 1
-    inside = (step >= 0) & (ranges.end <= steps.end[step]) & (ranges.thread == steps.thread[step])
+    # With some slack, since a framework's profiler has its own clock.
+    step = (
+        np.searchsorted(steps.start, ranges.start + (ranges.end - ranges.start) // 2, "right") - 1
+    )
+    inside = (step >= 0) & (ranges.thread == steps.thread[step])
+    inside &= (steps.start[step] - _SLACK_NS <= ranges.start) & (ranges.start <= steps.end[step])
+    inside &= ranges.end <= steps.end[step] + _SLACK_NS
     return ranges.take(~(inside & empty[step])), steps.take(~empty)
 
 
@@ -79,17 +139,14 @@ def _training_thread(ranges: Ranges, steps: Steps) -> int | None:
     return int(threads[time.argmax()])
 
 
-def _trainers_steps(worker: Timeline, timelines: list[Timeline]) -> Steps:
-    """The steps of the worker's rank that ran most nearly at the same time."""
-    ranges = worker.ranges
-    candidates = [
-        other.steps
-        for other in timelines
-        if len(other.steps)
-        and not other.process.worker
-        and other.process.rank == worker.process.rank
-    ]
+def _trainer_of(worker: Timeline, timelines: list[Timeline]) -> Timeline:
+    """Of those on the worker's rank, the one that ran most nearly at the same time."""
+    rank, ranges = worker.process.rank, worker.ranges
+    candidates = [t for t in timelines if len(t.steps) and t.process.rank == rank]
     if not candidates or not len(ranges):
-        return Steps.from_rows()
+        return worker
     first, last = int(ranges.start.min()), int(ranges.end.max())
-    return max(candidates, key=lambda s: min(last, int(s.end[-1])) - max(first, int(s.start[0])))
+    return max(
+        candidates,
+        key=lambda t: min(last, int(t.steps.end[-1])) - max(first, int(t.steps.start[0])),
+    )

@@ -35,12 +35,15 @@ class Tree:
         self._roots: dict[tuple[int, bool], dict[int, int]] = {}
         self._children: list[dict[int, int]] = []
 
-    def add(self, ranges: Ranges, rank: int, worker: bool, path: str) -> Ints:
-        """Each range's row. The ranges are sorted by thread and start, parents first."""
+    def add(self, ranges: Ranges, rank: int, worker: bool, path: str) -> tuple[Ints, Ints]:
+        """Each range's row, and the index of the range around it or -1.
+
+        The ranges are sorted by thread and start, parents first.
+        """
         roots = self._roots.setdefault((rank, worker), {})
         children, in_children = self._children, self.in_children
-        rows = array("q")
-        stack: list[list[int]] = []  # [end, row, how far its children have reached]
+        rows, outer = array("q"), array("q")
+        stack: list[list[int]] = []  # [end, row, how far its children have reached, index]
         last_thread = None
         for at in range(0, len(ranges), _CHUNK):
             part = ranges.take(slice(at, at + _CHUNK))
@@ -72,10 +75,11 @@ class Tree:
                         )
                     above = stack[depth - 1][1] if depth else None
                     row = siblings[name] = self._new_row(above, name, rank, worker)
-                rows.append(row)
+                outer.append(stack[depth - 1][3] if depth else -1)
                 if not overlaps:
-                    stack[depth:] = [[end, row, start]]
-        return np.asarray(rows, np.int64)
+                    stack[depth:] = [[end, row, start, len(rows)]]
+                rows.append(row)
+        return np.asarray(rows, np.int64), np.asarray(outer, np.int64)
 
     def _new_row(self, parent: int | None, name: int, rank: int, worker: bool) -> int:
         above = () if parent is None else self.keys[parent].path

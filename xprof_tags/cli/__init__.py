@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Sequence
 
 from xprof_tags import ConfigError, __version__
 from xprof_tags.analysis import TraceError
-from xprof_tags.analysis.text import visible
-from xprof_tags.cli import demo, doctor, report
+from xprof_tags.cli import _shared, demo, diff, doctor, report, run
 
 
 def parser() -> argparse.ArgumentParser:
@@ -20,7 +18,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"xprof-tags {__version__}")
     commands = top.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (report, doctor, demo):
+    for module in (run, report, diff, doctor, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
@@ -30,20 +28,34 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    if words[:1] != ["run"]:
+        return parser().parse_args(words)
+    # What follows `--` is the job's, and what `run` doesn't know before it is for nsys.
+    end = words.index("--") if "--" in words else len(words)
+    arguments, unknown = parser().parse_known_args(words[:end])
+    arguments.passed_on, arguments.command = unknown, words[end + 1 :]
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # The terminal may lack a name's letters.
             stream.reconfigure(errors="backslashreplace")
-    arguments = parser().parse_args(argv)
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
         code: int = arguments.main(arguments)
         sys.stdout.flush()
     except (TraceError, ConfigError) as error:
-        print(f"xprof-tags: {visible(str(error))}", file=sys.stderr)
+        _shared.say(str(error))
         return 2
     except BrokenPipeError:  # as in `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _shared.drop_output()
         return 0
+    except OSError as error:  # as in `> /dev/full`
+        _shared.say(f"{error.filename or 'The output'}: {error.strerror}.")
+        _shared.drop_output()
+        return 2
     except KeyboardInterrupt:
         return 130
     return code

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from xprof_tags import _demo
-from xprof_tags.cli import report
+from xprof_tags.cli import _shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     outcome, folder = _demo.run(arguments.backend)
     print(outcome + "\n")
-    code = report.show([str(folder)])
+    _shared.show(str(folder))
     for trace in sorted(folder.glob("*.trace.json")):
         print(f"\nThe trace is {trace}")
-    return code
+    return 0

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from xprof_tags import _environment, _log, _stack
 from xprof_tags._config import Settings
+from xprof_tags._fallbacks import Unavailable
 from xprof_tags._hooks import Tag
 from xprof_tags.backend import Backend
+
+
+class Place(NamedTuple):
+    """Where a window is recorded. Each recorder's module has a `start(place)`."""
+
+    folder: str
+    backend: Backend
+    rank: int
+    worker_clock: Callable[[], int] | None
 
 
 class Recorder:
@@ -68,7 +79,7 @@ class _Several(Recorder):
         return [recorder.begin(tag) for recorder in self._recorders]
 
     def end(self, tag: Tag, token: Any) -> None:
-        for recorder, its_token in zip(self._recorders, token, strict=True):
+        for recorder, its_token in zip(self._recorders[::-1], token[::-1], strict=True):
             recorder.end(tag, its_token)
 
     def start(self, tag: Tag) -> Any:
@@ -87,11 +98,11 @@ class _Several(Recorder):
             recorder.begin_step(step)
 
     def end_step(self, empty: bool) -> None:
-        for recorder in self._recorders:
+        for recorder in reversed(self._recorders):
             recorder.end_step(empty)
 
     def close(self) -> None:
-        for recorder in self._recorders:
+        for recorder in reversed(self._recorders):
             recorder.close()
 
 
@@ -104,20 +115,34 @@ def combine(recorders: Sequence[Recorder]) -> Recorder | None:
 def start(
     settings: Settings, backend: Backend, rank: int, worker_clock: Callable[[], int] | None
 ) -> list[Recorder]:
-    """The recorders that `settings` ask for, less any that can't start."""
+    """The recorders that `settings` ask for, less any that can't start.
+
+    They close in the opposite order, so that the slow ones stay outside the others' times.
+    """
     names = settings.record
     if names is None:
         names = () if _environment.tool_attached() else ("trace",)
-    if "trace" not in names:
-        return []
-    from xprof_tags.recorders.trace import TraceRecorder
+    wanted = {*names, *["operators"] * settings.operators}
+    place = Place(settings.output_dir, backend, rank, worker_clock)
+    started = []
+    for name in ("trace",) if worker_clock else ("framework", "operators", "trace", "cprofile"):
+        if name in wanted:
+            try:
+                started.append(import_module(f"{__name__}.{name}").start(place))
+            except Exception as error:
+                failed(name, place, error)
+    return started
 
-    try:
-        return [TraceRecorder(settings.output_dir, backend.name, rank, worker_clock)]
-    except OSError as error:
-        _log.warn_once(
-            "trace",
-            f"No trace can be written in {settings.output_dir} ({error.strerror}), so the run "
-            "goes on without one. Set output_dir to a folder that can be written.",
+
+def failed(name: str, place: Place, error: Exception) -> None:
+    if isinstance(error, OSError) and error.strerror:
+        message = (
+            f"No {'trace' if name == 'trace' else name + ' file'} can be written in {place.folder} "
+            f"({error.strerror}), so the run goes on without one. Set output_dir to a folder that "
+            "can be written."
         )
-        return []
+    else:
+        setting = name if name == "operators" else f"record={name}"
+        why = str(error) if isinstance(error, Unavailable) else _log.cause(error)
+        message = f"{setting} is off for this window, and the run goes on: {why}."
+    _log.warn_once(name, message)

@@ -1,4 +1,4 @@
-"""Names the recorders' files, so that no process or run ever takes another's."""
+"""Names and labels the recorders' files, so that no process or run ever takes another's."""
 
 from __future__ import annotations
 
@@ -9,9 +9,23 @@ import socket
 import time
 from contextlib import suppress
 
+FORMAT = 1
+
 
 def host() -> str:
     return socket.gethostname()
+
+
+def header(rank: int, backend: str, offset: int, *, worker: bool = False) -> dict[str, object]:
+    """What a trace says of itself. `offset` turns its times into nanoseconds since the epoch."""
+    return {
+        "format": FORMAT,
+        "rank": rank,
+        "host": host(),
+        "backend": backend,
+        "worker": worker,
+        "epoch_offset_ns": offset,
+    }
 
 
 def stem(rank: int, *, worker: bool = False) -> str:
@@ -31,3 +45,9 @@ def reserve(folder: str, stem: str, suffix: str) -> str:
         with suppress(FileExistsError), open(path, "x"):
             return path
     raise AssertionError
+
+
+def discard(path: str | None) -> None:
+    """Remove a file that was left half written, and would spoil the report of its folder."""
+    with suppress(OSError):
+        os.unlink(path or "")

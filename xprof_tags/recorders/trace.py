@@ -1,7 +1,7 @@
 """The built-in trace: Chrome trace events, one a line, appended to one file for each window.
 
 The format allows the closing `]` to be missing, so a killed process leaves a file that opens.
-docs/trace-format.md describes it.
+docs/formats.md describes it.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from typing import Any
 from xprof_tags import _log, _names
 from xprof_tags._hooks import Tag
 from xprof_tags._stack import thread
-from xprof_tags.recorders import Recorder, files
+from xprof_tags.backend import Backend
+from xprof_tags.recorders import Place, Recorder, files
 
-FORMAT = 1
 _BUFFER_LIMIT = 4096
 _FLUSH_EVERY_NS = 1_000_000_000
 
@@ -52,9 +52,13 @@ def _range_lines(values: list[Any], pid: int, threads: set[int]) -> bytes:
     return b"".join(map(templates.__getitem__, tags)) % tuple(values)
 
 
+def start(place: Place) -> Recorder:
+    return TraceRecorder(*place)
+
+
 class TraceRecorder(Recorder):
     def __init__(
-        self, folder: str, backend: str, rank: int, worker_clock: Callable[[], int] | None
+        self, folder: str, backend: Backend, rank: int, worker_clock: Callable[[], int] | None
     ) -> None:
         worker = worker_clock is not None
         self._pid = os.getpid()
@@ -72,14 +76,8 @@ class TraceRecorder(Recorder):
         self._step = (0, 0, 0)
         self._window = (thread.id, time.perf_counter_ns())
         self._due = 0
-        self._header = {
-            "format": FORMAT,
-            "rank": rank,
-            "host": files.host(),
-            "backend": backend,
-            "worker": worker,
-            "epoch_offset_ns": time.time_ns() - time.perf_counter_ns(),
-        }
+        offset = time.time_ns() - time.perf_counter_ns()
+        self._header = files.header(rank, backend.name, offset, worker=worker)
         self._write("[\n" + self._line("M", _names.DOMAIN, args=self._header))
         name = f"rank {rank} worker" if worker else f"rank {rank}"
         self._lines.append(self._line("M", "process_name", args={"name": name}))

@@ -1,41 +1,19 @@
-"""Reads Chrome trace events."""
+"""Reads Chrome trace events: the built-in trace, and what it adds to the frameworks' own."""
 
 from __future__ import annotations
 
-import zlib
 from collections import defaultdict
 from typing import Any
 
 from xprof_tags import _names
 from xprof_tags.analysis.model import NONE, ProcessBuilder, Trace, TraceError
 from xprof_tags.analysis.readers.files import File
+from xprof_tags.analysis.readers.frameworks import Event, FrameworkEvents, nanoseconds, number
 from xprof_tags.analysis.readers.json_events import JsonEvents
 
 #: The newest format of the built-in trace that this release reads.
 FORMAT = 1
-Event = dict[str, Any]
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
-
-
-def nanoseconds(microseconds: Any) -> int:
-    if isinstance(microseconds, str):
-        microseconds = float(microseconds)
-    if microseconds > 1e13:  # since the epoch: times 1000, a float would lose the last digits
-        whole = int(microseconds)
-        value = whole * 1000 + round((microseconds - whole) * 1000)
-    else:
-        value = round(microseconds * 1000)
-    if not -(2**61) < value < 2**61:
-        raise OverflowError
-    return int(value)
-
-
-def number(identifier: Any) -> int:
-    """A process's or thread's id, which some profilers write as text."""
-    if type(identifier) is int and abs(identifier) < 2**63:
-        return identifier
-    text = str(identifier)
-    return int(text) if text.isdecimal() and len(text) < 19 else zlib.crc32(ascii(text).encode())
 
 
 def _color(event: Event) -> int:
@@ -51,10 +29,15 @@ class _Reader:
         self.builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
         self.offsets: dict[int, int] = {}
         self.halves: dict[tuple[Any, ...], Event] = {}
+        self.framework = FrameworkEvents(trace.names)
+        #: The process and the thread whose window a framework's profiler recorded.
+        self.recorded: tuple[int, int] | None = None
 
     def add(self, event: Event) -> None:
         phase = event.get("ph")
-        if phase == "X":
+        if phase != "M" and event.get("cat") not in ("user", _names.DOMAIN):
+            self.framework.add(event)
+        elif phase == "X":
             start = nanoseconds(event["ts"])
             self.add_range(event, start, start + nanoseconds(event["dur"]), 0)
         elif phase in ("b", "e"):
@@ -98,12 +81,14 @@ class _Reader:
                 f"to {FORMAT}. Upgrade xprof-tags."
             )
         self.builders[pid].facts.update(
-            rank=int(header["rank"]),
+            rank=number(int(header["rank"])),
             worker=header["worker"] is True,
-            host=_names.text(header["host"]),
-            backend=_names.text(header["backend"]),
+            host=_names.text(header["host"]) or None,
+            backend=_names.text(header["backend"]) or None,
         )
         self.offsets[pid] = nanoseconds(int(header["epoch_offset_ns"]) // 1000)
+        if "thread" in header:
+            self.recorded = pid, number(header["thread"])
 
 
 def read(file: File, trace: Trace) -> None:
@@ -115,8 +100,15 @@ def read(file: File, trace: Trace) -> None:
                 reader.add(event)
             except _MALFORMED:
                 malformed += 1
+    pid, thread = reader.recorded or (reader.framework.pid, None)
+    framework_offset = 0
+    if reader.recorded or not reader.offsets:
+        reader.framework.finish(reader.builders[pid], thread, events.beside)
+        base = events.beside.get("baseTimeNanoseconds")
+        if type(base) is int and 0 <= base < 2**61:
+            framework_offset = base
     for pid, builder in reader.builders.items():
-        process = builder.finish(file.path, pid, reader.offsets.get(pid, 0))
+        process = builder.finish(file.path, pid, reader.offsets.get(pid, framework_offset))
         process.cut_short = pid in reader.offsets and not (process.worker or len(process.windows))
         trace.processes.append(process)
         if process.cut_short:
@@ -128,5 +120,5 @@ def read(file: File, trace: Trace) -> None:
         trace.warnings.append(f"{file.path}: it is cut off in mid-event, and was read up to there.")
     if malformed:
         trace.warnings.append(f"{file.path}: {malformed} malformed events were left out.")
-    if reader.halves:
-        trace.warnings.append(f"{file.path}: {len(reader.halves)} ranges never ended: left out.")
+    if unended := len(reader.halves) + reader.framework.unended():
+        trace.warnings.append(f"{file.path}: {unended} ranges never ended: left out.")

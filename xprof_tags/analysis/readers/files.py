@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import gzip
 import io
+import os
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from xprof_tags.analysis.model import TraceError
 
 #: Real traces shrink 10 to 30 times. Beyond the first 64 MB, more than this is refused.
 MAX_INFLATION = 200
 _FREE_BYTES = 64 << 20
+#: Hears a file's path, and how much of it has been read, from 0 to 1.
+Progress = Callable[[str, float], None]
 
 
 class ForeignFile(TraceError):
@@ -20,7 +25,9 @@ class ForeignFile(TraceError):
 
 
 class File:
-    def __init__(self, path: str, raw: io.BufferedReader) -> None:
+    def __init__(self, path: str, raw: io.BufferedReader, progress: Progress) -> None:
+        self.progress = partial(progress, path)
+        self._size = os.fstat(raw.fileno()).st_size
         self.path = path
         self.gzipped = raw.peek(2)[:2] == b"\x1f\x8b"
         self.cut_off = False
@@ -42,6 +49,8 @@ class File:
         except (zlib.error, gzip.BadGzipFile) as error:
             raise TraceError(f"{self.path}: the gzip data is damaged ({error}).") from None
         self._given += len(data)
+        if self._size:
+            self.progress(self._raw.tell() / self._size)
         if (
             self.gzipped
             and self._raw.seekable()
@@ -53,11 +62,23 @@ class File:
             )
         return bytes(data)
 
+    @contextmanager
+    def on_disk(self, name: str) -> Iterator[str]:
+        """The plain content under `name`, in a temporary folder with room for other files."""
+        with tempfile.TemporaryDirectory(prefix="xprof_tags-") as folder:
+            path = os.path.join(folder, name)
+            if self.gzipped or not self._size:
+                with open(path, "wb") as copy:
+                    copy.writelines(iter(self.read, b""))
+            else:
+                os.symlink(os.path.abspath(self.path), path)
+            yield path
+
 
 @contextmanager
-def open_file(path: str) -> Iterator[File]:
+def open_file(path: str, progress: Progress) -> Iterator[File]:
     with open(path, "rb") as raw:
-        file = File(path, raw)
+        file = File(path, raw, progress)
         if not file.head:
             raise ForeignFile(f"{path}: the file is empty.")
         yield file

@@ -1,0 +1,47 @@
+"""Says what is missing from a capture, and why."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from xprof_tags import _journal
+from xprof_tags._run.plan import Run
+from xprof_tags.analysis.report import Data
+
+
+def explain(run: Run, code: int, journal: _journal.Entries, report: Data | None) -> Iterator[str]:
+    yield from (note for note in run.notes if note.startswith("nsys failed"))
+    if code:
+        yield f"The job ended with exit code {code}."
+    if run.nsys and journal[_journal.FORKED]:
+        yield "nsys dropped the forked workers, so their tags come from the built-in trace."
+    if report is None or not (report["tags"] or report["functions"]):
+        yield "The capture has no ranges: " + _why_empty(run, code, journal)
+    elif run.nsys:
+        whole = {rank["rank"] for rank in report["ranks"] if not rank["cut_short"]}
+        if short := sorted(journal[_journal.OPENED] - whole):
+            yield (
+                f"The capture ended before the window of rank {', '.join(map(str, short))} did, so "
+                "that was cut short. --until-exit records every rank whole."
+            )
+    if run.left_files():
+        yield f"For more, run: xprof-tags report {shlex.quote(run.folder)} -o report.html"
+
+
+def _why_empty(run: Run, code: int, journal: _journal.Entries) -> str:
+    if not journal[_journal.ON]:
+        return (
+            "the job failed before its first annotation, or has none."
+            if code
+            else "the script has no annotations, or its Profiler has enabled=False. Loop over "
+            "Profiler().steps(loader), and put its phases in prof.range()."
+        )
+    if not journal[_journal.OPENED]:
+        return (
+            "the window was never reached. Lower --steps, or have the script report its steps "
+            "with profile_setup() or steps()."
+        )
+    if run.nsys and not run.left_files():
+        return "nsys never saw the window. Install nvtx in the job's Python, or use --tool builtin."
+    return "the window opened, but no range began in it. A Profiler's keywords win over --options."

@@ -1,0 +1,108 @@
+"""Compares two runs tag by tag. docs/reports.md gives the reasons for the statistic."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xprof_tags.analysis.report import SCHEMA, Data, identity
+from xprof_tags.analysis.summary import Rank, Row, Summary
+from xprof_tags.analysis.tree import Key
+
+if TYPE_CHECKING:
+    from xprof_tags.analysis.model import Ints
+
+#: With fewer, no interval holds the median with 95% confidence.
+MIN_STEPS = 6
+#: The least change that counts, unless a gate asks for less.
+TOLERANCE = 0.1
+_FLOOR_NS, _FLOOR_OF_STEP = 100_000, 0.01
+
+
+def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Data:
+    sides = [{row.key: (r, row) for r in run.ranks for row in r.rows} for run in (before, after)]
+    order = {key: place for place, key in enumerate({**sides[1], **sides[0]})}
+    places = {(key.rank, key.worker, key.path): place for key, place in order.items()}
+
+    def in_tree(key: Key) -> tuple[int, bool, list[int]]:
+        ancestors = (key.path[: depth + 1] for depth in range(len(key.path)))
+        return key.rank, key.worker, [places[key.rank, key.worker, path] for path in ancestors]
+
+    tags = [_tag(sides[0].get(k), sides[1].get(k), tolerance) for k in sorted(order, key=in_tree)]
+    warnings = before.trace.warnings + after.trace.warnings
+    for name, run in (("first", before), ("second", after)):
+        count = max((len(rank.step_ns) for rank in run.ranks), default=0)
+        if count < MIN_STEPS:
+            warnings.append(
+                f"The {name} run has {count} steps, and a verdict needs {MIN_STEPS}. Widen the "
+                "window, or name a range that marks the steps with --step-tag."
+            )
+    return {"schema": SCHEMA, "tags": tags, "warnings": warnings}
+
+
+def _tag(before: tuple[Rank, Row] | None, after: tuple[Rank, Row] | None, tolerance: float) -> Data:
+    times = [
+        np.sort(side[0].step_times(side[1])) if side else np.zeros(0, np.int64)
+        for side in (before, after)
+    ]
+    old, new = (float(np.median(each)) if len(each) else None for each in times)
+    if before is None or after is None:
+        verdict = "added" if before is None else "removed"
+    elif min(map(len, times)) < MIN_STEPS:
+        verdict = "inconclusive"
+    else:
+        floor = max(_FLOOR_NS, _FLOOR_OF_STEP * float(np.median(before[0].step_ns)))
+        verdict = _verdict(times[0], times[1], tolerance, floor)
+    either = after or before
+    assert either is not None
+    return {
+        **identity(either[1]),
+        "before_ns": old,
+        "after_ns": new,
+        "ratio": new / old if old and new is not None else None,
+        "verdict": verdict,
+        "before_operators": _operators(before),
+        "after_operators": _operators(after),
+    }
+
+
+def _operators(side: tuple[Rank, Row] | None) -> list[Data]:
+    if side is None:
+        return []
+    rank, row = side
+    steps = max(len(rank.step_ns), 1)
+    return [{"name": top.name, "step_ns": top.total_ns / steps} for top in row.operators]
+
+
+def _verdict(before: Ints, after: Ints, tolerance: float, floor: float) -> str:
+    if _is_slower(before, after, tolerance, floor):
+        return "slower"
+    if _is_slower(after, before, tolerance, floor):
+        return "faster"
+    low, high = sorted((float(np.median(before)), float(np.median(after))))
+    if not high and (before.any() or after.any()):
+        return "inconclusive"  # It runs in too few of the steps to have a median.
+    return "same" if high - low < max(low * tolerance, floor) else "inconclusive"
+
+
+def _is_slower(old: Ints, new: Ints, tolerance: float, floor: float) -> bool:
+    """Both are sorted. Other work on the machine lengthens some steps, but spares the quickest."""
+    for share in (0.1, 0.5):
+        was, now = np.quantile(old, share), np.quantile(new, share)
+        if now - was < max(was * tolerance, floor):
+            return False
+    return bool(min(new[_outside(len(new))], np.quantile(new, 0.1)) > old[-1 - _outside(len(old))])
+
+
+def _outside(count: int) -> int:
+    """How many values lie below the 95% confidence interval of their median (the sign test's)."""
+    return max(0, math.floor((count - 1.96 * math.sqrt(count) - 1) / 2))
+
+
+def past_the_gate(diff: Data, gate: float) -> list[str]:
+    """The paths of the tags that are slower by more than this fraction."""
+    slower = (tag for tag in diff["tags"] if tag["verdict"] == "slower")
+    past = (tag for tag in slower if tag["ratio"] is None or tag["ratio"] > 1 + gate)
+    return list(dict.fromkeys("/".join(tag["path"]) for tag in past))

@@ -1,0 +1,60 @@
+"""Run a command with profiling on, under nsys where there is one, and report on it."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from xprof_tags import ConfigError
+from xprof_tags._run import diagnosis, job, plan
+from xprof_tags.analysis import TraceError
+from xprof_tags.cli import _shared
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] [flags for nsys] -- COMMAND..."
+    parser.add_argument("--steps", type=_shared.span, metavar="A:B", help="the window: A to B - 1")
+    parser.add_argument("--backend", metavar="NAME", help="default: the imported framework")
+    parser.add_argument("--tool", choices=("auto", "nsys", "builtin"), default="auto")
+    parser.add_argument("--record", metavar="LIST", help="any of trace, framework and cprofile")
+    parser.add_argument("-o", "--output", metavar="DIR", help="each run gets a folder in here")
+    parser.add_argument(
+        "--until-exit", action="store_true", help="let nsys record on after the first window ends"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only print the command")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if not arguments.command:
+        raise ConfigError(
+            "run needs a command after `--`, as in: xprof-tags run -- python train.py"
+        )
+    run = plan.make(
+        arguments.command,
+        steps=arguments.steps,
+        backend=arguments.backend,
+        tool=arguments.tool,
+        record=arguments.record,
+        output=arguments.output,
+        until_exit=arguments.until_exit,
+        nsys_flags=arguments.passed_on,
+    )
+    for note in run.notes:
+        _shared.say(note)
+    if arguments.dry_run:
+        print(run)
+        return 0
+    code, journal = job.execute(run)
+    report = None
+    try:  # Whatever becomes of the report, the job's exit code stands.
+        if run.left_files():
+            print()
+            report = _shared.show(run.folder)
+            sys.stdout.flush()
+    except TraceError as error:
+        _shared.say(str(error))
+    except BrokenPipeError:
+        _shared.drop_output()
+    for line in diagnosis.explain(run, code, journal, report):
+        _shared.say(line)
+    return code
