@@ -8,6 +8,7 @@ import importlib.util
 import logging
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -107,3 +108,10 @@ def ranges():
     with testing.capture() as records:
         yield records
         assert depth() == 0
+
+
+@pytest.fixture(scope="session")
+def real_traces():
+    if not os.environ.get("XPROF_TAGS_TEST_TRACES"):
+        pytest.skip("XPROF_TAGS_TEST_TRACES doesn't name a folder of real GPU traces")
+    return Path(os.environ["XPROF_TAGS_TEST_TRACES"])

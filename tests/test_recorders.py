@@ -144,7 +144,7 @@ def outside():
 def test_cprofile_holds_just_the_window(cli, monkeypatch):
     monkeypatch.setenv("RANK", "2")
     with Profiler(enabled=True, backend="nvtx", record="cprofile", start_step=1, stop_step=3) as p:
-        for step, _ in p.steps(range(5)):
+        for _ in p.steps(range(5)):
             (inside if p.active else outside)()
     assert sys.getprofile() is None
     (file,) = Path("xprof_out").iterdir()

@@ -45,3 +45,16 @@ def loop(path, steps, **facts):
             now += took
         groups.append(step(number, began, now))
     return write(path, *groups, **facts)
+
+
+def kineto(path, steps, kernel_ms, name="gemm_h16816"):
+    """Steps of 10 ms, each with a `forward` that launches one kernel, as PyTorch writes them."""
+    events = []
+    for n in range(steps):
+        link = {"args": {"correlation": n, "device": 0}}
+        events += span(f"ProfilerStep#{n}", 10 * n, 10 * n + 10, cat="user_annotation")
+        events += span("forward", 10 * n, 10 * n + 9, cat="user_annotation")
+        events += span("cudaLaunchKernel", 10 * n + 0.1, 10 * n + 0.2, cat="cuda_runtime", **link)
+        events += span(name, 10 * n + 0.5, 10 * n + 0.5 + kernel_ms, 7, cat="kernel", **link)
+    Path(path).write_text(json.dumps({"traceEvents": [{"pid": 1, **e} for e in events]}))
+    return path

@@ -75,6 +75,7 @@ class _FrameworkRecorder(Recorder):
         self._lock = threading.RLock()
         self._open: list[_Native] = []
         self._tokens: dict[str, str] = {}
+        self._names: set[str] = set()  # to tell them from the framework's own ranges
         #: The name, category, thread, start, end and arguments of each event to add.
         self._added: list[tuple[str, str, int, int, int | None, dict[str, object]]] = []
         self._step: tuple[int, int, int] | None = None
@@ -85,6 +86,7 @@ class _FrameworkRecorder(Recorder):
     def begin(self, tag: Tag) -> _Native | tuple[int, int]:
         if self._profiler is not None and thread.id == self._thread:
             name = tag.label
+            self._names.add(_names.split_step(name)[1])
             if not _PLAIN_NAME.fullmatch(name):
                 name = self._tokens.setdefault(name, _TOKEN.format(len(self._tokens)))
             try:
@@ -190,7 +192,8 @@ class _FrameworkRecorder(Recorder):
 
     def _events(self, base: int) -> list[dict[str, object]]:
         place, pid = self._place, os.getpid()
-        header = {**files.header(place.rank, place.backend.name, base), "thread": self._thread}
+        header = files.header(place.rank, place.backend.name, base)
+        header |= {"thread": self._thread, "tags": sorted(self._names)}
         events: list[dict[str, object]]
         events = [
             {"ph": "M", "name": _names.DOMAIN, "pid": pid, "tid": self._thread, "args": header}

@@ -37,7 +37,7 @@ def _walk(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         folders.sort()
         # A report's export holds the same, and can be read without nsys.
-        exported = {name.removesuffix(".sqlite") + ".nsys-rep" for name in names}
+        exported = {name[:-7] + ".nsys-rep" for name in names if name.endswith(".sqlite")}
         paths = (os.path.join(parent, name) for name in sorted(set(names) - exported))
         yield from filter(os.path.isfile, paths)
 

@@ -89,6 +89,7 @@ class _Reader:
         self.offsets[pid] = nanoseconds(int(header["epoch_offset_ns"]) // 1000)
         if "thread" in header:
             self.recorded = pid, number(header["thread"])
+            self.framework.keep_tags(header["tags"])
 
 
 def read(file: File, trace: Trace) -> None:

@@ -79,6 +79,8 @@ class File:
 def open_file(path: str, progress: Progress) -> Iterator[File]:
     with open(path, "rb") as raw:
         file = File(path, raw, progress)
+        if file.cut_off and not file.head:
+            raise TraceError(f"{path}: the gzip data is damaged, or cut off at its start.")
         if not file.head:
             raise ForeignFile(f"{path}: the file is empty.")
         yield file

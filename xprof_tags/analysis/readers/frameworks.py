@@ -6,6 +6,7 @@ import re
 import zlib
 from array import array
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from xprof_tags.analysis.model import NONE, Names, ProcessBuilder
@@ -55,6 +56,7 @@ class FrameworkEvents:
         self._launches: dict[int, tuple[int, int]] = {}
         self._begun: dict[tuple[Any, ...], list[Event]] = defaultdict(list)
         self._is_mxnet = False
+        self._tags: set[int] | None = None
 
     def add(self, event: Event) -> None:
         phase = event.get("ph")
@@ -103,21 +105,28 @@ class FrameworkEvents:
             rows = self._others
         rows.extend((start, end, thread, *self._names.add_tag(name), NONE, is_async > is_task))
 
+    def keep_tags(self, names: list[str]) -> None:
+        """Ranges of other names, such as `Optimizer.step#SGD.step`, are the framework's own."""
+        self._tags = {self._names.add_tag(f"Iter-0-{name}")[0] for name in names}
+
     def unended(self) -> int:
         return sum(map(len, self._begun.values()))
 
     def finish(self, builder: ProcessBuilder, thread: int | None, beside: Event) -> None:
         """`thread` is the training thread, if this library ran the profiler."""
         ranges, operators, kernels = self._ranges, self._operators, self._kernels
-        if thread is not None and self._is_mxnet:  # Its ids are hashes.
-            ranges[2::7] = array("q", [thread]) * (len(ranges) // 7)
-        if thread is None and not (ranges or operators or kernels):
+        tags = self._tags
+        if thread is not None and tags is not None:
+            if self._is_mxnet:  # Its ids are hashes.
+                ranges[2::7] = array("q", [thread]) * (len(ranges) // 7)
+            ranges, own = _split(ranges, tags.__contains__)
+            operators += own
+        elif not (ranges or operators or kernels):
             ranges = self._others
-        elif thread is None and not (ranges or self._is_mxnet):
-            operators = array("q")
-            for at in range(0, len(self._operators), 7):
-                row = self._operators[at : at + 7]
-                (operators if _OPERATOR_NAME.search(self._names[row[3]]) else ranges).extend(row)
+        elif not (ranges or self._is_mxnet):
+            ranges, operators = _split(
+                operators, lambda i: not _OPERATOR_NAME.search(self._names[i])
+            )
         self._launches.pop(NONE + 1, None)
         for at in range(0, len(kernels), 6):
             kernels[at + 2], kernels[at + 4] = self._launches.get(kernels[at + 2], (NONE, NONE))
@@ -127,3 +136,11 @@ class FrameworkEvents:
         job = beside.get("distributedInfo")
         if isinstance(job, dict) and type(job.get("rank")) is int:
             builder.facts.setdefault("rank", number(job["rank"]))
+
+
+def _split(rows: array[int], wanted: Callable[[int], bool]) -> tuple[array[int], array[int]]:
+    """The ranges whose name is wanted, and the others."""
+    parts = array("q"), array("q")
+    for at in range(0, len(rows), 7):
+        parts[not wanted(rows[at + 3])].extend(rows[at : at + 7])
+    return parts

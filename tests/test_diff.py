@@ -1,0 +1,67 @@
+"""`xprof-tags diff`, on seeded noise."""
+
+import json
+import random
+
+import pytest
+
+from traces import MS, loop
+
+
+def noisy(path, seed, count=30, busy=0.0, **changes):
+    """`busy` is the chance that another process takes the core for a while."""
+    noise = random.Random(seed)
+
+    def took(ms):
+        return ms * noise.uniform(1, 1.06) + (noise.random() < busy) * noise.expovariate(1 / ms)
+
+    usual = {"data": 0.05, "forward": 10, "backward": 20, **changes}
+    return loop(path, [{k: took(ms) for k, ms in usual.items() if ms} for _ in range(count)])
+
+
+@pytest.fixture
+def verdicts(cli):
+    def run(*arguments):
+        result = json.loads(cli("diff", *arguments, "--format", "json")[1])
+        return {tag["name"]: tag["verdict"] for tag in result["tags"]}
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_planted_slowdown_is_found_and_a_busy_machine_is_none(seed, verdicts):
+    before, after = noisy("a", seed, busy=0.15), noisy("b", seed + 99, busy=0.15, forward=13)
+    assert verdicts(before, after) == {"data": "same", "forward": "slower", "backward": "same"}
+    assert verdicts(after, before)["forward"] == "faster"
+    assert "slower" not in verdicts(noisy("c", seed), noisy("d", seed + 99, busy=0.7)).values()
+
+
+def test_too_few_steps_are_inconclusive(cli, verdicts):
+    runs = noisy("a", 1, 3), noisy("b", 2, 3, forward=30)
+    assert set(verdicts(*runs).values()) == {"inconclusive"}
+    code, _, err = cli("diff", *runs, "--fail-slower", "10%")
+    assert (code, "a verdict needs 6" in err) == (0, True)
+
+
+def test_the_json_and_tags_that_come_and_go(cli):
+    runs = loop("a", [{"old": 1, "x": 2}] * 6), loop("b", [{"x": 3, "new": 1}] * 6)
+    tags = json.loads(cli("diff", *runs, "--format", "json")[1])["tags"]
+    keys = ("name", "before_ns", "after_ns", "ratio", "verdict")
+    assert sorted(tuple(tag[key] for key in keys) for tag in tags) == [
+        ("new", None, MS, None, "added"),
+        ("old", MS, None, None, "removed"),
+        ("x", 2 * MS, 3 * MS, 1.5, "slower"),
+    ]
+    assert ["x", "0", "2ms", "3ms", "1.50", "slower"] in map(
+        str.split, cli("diff", *runs)[1].split("\n")
+    )
+
+
+@pytest.mark.parametrize(
+    ("ms", "gate", "code"),
+    [(13, "10%", 1), (13, "50", 0), (10.7, "10%", 0), (10.7, "5%", 1), (7, "0", 0), (13, "x", 2)],
+)
+def test_the_gate(cli, ms, gate, code):
+    runs = loop("a", [{"x": 10}] * 10), loop("b", [{"x": ms}] * 10)
+    assert cli("diff", *runs, "--fail-slower", gate)[0] == code
+    assert cli("diff", *runs)[0] == 0

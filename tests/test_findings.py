@@ -1,0 +1,73 @@
+"""Each finding on a trace with that fault planted, and none on a healthy one."""
+
+import random
+
+import pytest
+
+from traces import kineto, loop, span, step, write
+from xprof_tags import analysis
+
+
+def steps(count=20, seed=0, **changes):
+    noise = random.Random(seed)
+    usual = {"data": 2, "forward": 10, "backward": 20, "optimizer": 3, None: 1}
+    usual |= {None if name == "untagged" else name: ms for name, ms in changes.items()}
+    return [{k: ms * noise.uniform(0.9, 1.3) for k, ms in usual.items()} for _ in range(count)]
+
+
+def findings(*paths):
+    return {f["id"]: f"{f['evidence']} {f['advice']}" for f in analysis.load(paths)["findings"]}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_healthy_run_has_none(seed):
+    paths = [loop(f"{rank}.json", steps(seed=10 * seed + rank), rank=rank) for rank in range(4)]
+    assert findings(*paths) == findings(kineto("gpu.json", 10, 9)) == {}
+
+
+def test_data_bound_names_the_slowest_worker_tag():
+    inner = span("item", 0, 100), span("decode", 0, 20), span("resize", 20, 95)
+    found = findings(loop("a.json", steps(data=40)), write("w.json", *inner, worker=True, pid=2))
+    assert list(found) == ["data-bound"]
+    assert 'slowest worker tag is "resize"' in found["data-bound"]
+
+
+def test_a_loader_that_stalls_every_fourth_step_is_data_bound():
+    times = [each | {"data": 120 if n % 4 == 3 else 0.1} for n, each in enumerate(steps())]
+    assert list(findings(loop("a.json", times))) == ["data-bound"]
+
+
+def test_neither_a_prefetching_thread_nor_data_parallel_is_data_bound():
+    groups = span("load data", 0, 10, tid=2), span("DistributedDataParallel.forward", 0, 10)
+    assert findings(write("a.json", step(0, 0, 10), *groups)) == {}
+
+
+def test_untagged_time():
+    assert list(findings(loop("a.json", steps(untagged=30)))) == ["untagged-time"]
+
+
+def test_warm_up_gives_the_steady_range_and_is_no_other_finding():
+    path = loop("a.json", steps(1, data=900) + steps(1, untagged=500) + steps(18))
+    found = findings(path)
+    assert list(found) == ["warm-up"]
+    assert "--steps 2:20" in found["warm-up"]
+    assert analysis.load(path, steps="2:20")["findings"] == []
+
+
+@pytest.mark.parametrize(("ranks", "slow"), [(2, 0), (2, 1), (4, 2)])
+def test_the_straggler_is_not_those_who_wait_for_it(ranks, slow):
+    paths = [
+        loop(f"{r}.json", steps(forward=25) if r == slow else steps(backward=35), rank=r)
+        for r in range(ranks)
+    ]
+    found = findings(*paths)
+    assert list(found) == ["straggler"]
+    assert found["straggler"].startswith(f'On rank {slow}, "forward" takes')
+
+
+def test_gpu_idle():
+    found = findings(path := kineto("a.json", 10, 2))
+    assert list(found) == ["gpu-idle"]
+    assert "80.0%" in found["gpu-idle"]
+    gpu = analysis.load(path)["gpu"]
+    assert (gpu["busy_share"], gpu["tensor_core_share_estimate"]) == (0.2, 1)

@@ -1,0 +1,58 @@
+"""Traces from real GPUs, against answers that were found by brute force."""
+
+import json
+
+import pytest
+
+from support import rows
+from xprof_tags import analysis
+
+FILES = [
+    "mnist_train.sqlite",
+    "fsdp_nccl_2proc.sqlite",
+    "power_iteration_textid.sqlite",
+    "graph_nodes_no_nvtx.sqlite",
+    "graph_trace_no_nvtx.sqlite",
+    "kineto_ddp_train.json.gz",
+    "kineto_multirank_rank0.json.gz",
+    "kineto_multirank_rank1.json.gz",
+    "kineto_rocm_tiny.json.gz",
+]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_right_answers_in_every_format(real_traces, name, cli):
+    expected = json.loads((real_traces / "expected.json").read_text())[name]
+    report = analysis.load(real_traces / name)
+    assert report["gpu"]["kernels"] == expected["gpu"]["kernels"]
+    assert report["gpu"]["kernel_ns"] == pytest.approx(expected["gpu"]["kernel_ns"], rel=1e-4)
+    for tag, figures in expected["tags"].items():
+        found = [row for row in report["tags"] if row["name"] == tag]
+        sums = {key: sum(row[key] for row in found) for key in figures}
+        assert sums["count"] == figures["count"]
+        assert sums == pytest.approx(figures, rel=1e-4)
+    for form in ("csv", "html", "perfetto", "table"):
+        code, out, _ = cli("report", real_traces / name, "--format", form)
+        assert (code, bool(out)) == (0, True)
+    assert len(out.splitlines()) <= 50
+
+
+def test_mnist_is_data_bound_and_its_batches_can_be_its_steps(real_traces):
+    report = analysis.load(real_traces / "mnist_train.sqlite")
+    assert [finding["id"] for finding in report["findings"]] == ["data-bound", "gpu-idle"]
+    report = analysis.load(real_traces / "mnist_train.sqlite", step_tag="Batch")
+    assert report["steps"]["count"] == 59
+    backward = rows(report)["Epoch 2/Train/Batch/Backward pass"]
+    assert backward["gpu_ns"] + backward["gpu_other_thread_ns"] == 25641470 + 230270170
+    assert backward["kernels"]
+
+
+def test_ranks_communication_and_a_busy_gpu(real_traces, cli):
+    paths = sorted(real_traces.glob("kineto_multirank_*"))
+    report = analysis.load(paths)
+    assert [(rank["rank"], rank["steps"]["count"]) for rank in report["ranks"]] == [(0, 2), (1, 2)]
+    assert report["gpu"]["communication_ns"] > report["gpu"]["compute_ns"] > 0
+    assert "GPU busy" in cli("report", *paths)[1]
+    report = analysis.load(real_traces / "fsdp_nccl_2proc.sqlite")
+    assert report["findings"] == []
+    assert report["gpu"]["tensor_core_share_estimate"] > 0.5
