@@ -29,13 +29,15 @@ NSYS = ["nsys", "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--exp
 def measure(*command):
     """Seconds, and the peak of memory in MB."""
     began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
 with tempfile.TemporaryDirectory() as scratch:
+    # With bytecode cached, as it is after an install.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": scratch}
     for count in (10**5, 10**6):
         measure(*NSYS, "-o", f"{scratch}/{count}", sys.executable, "-c", JOB, str(count))
     small, large = (f"{scratch}/{count}.sqlite" for count in (10**5, 10**6))

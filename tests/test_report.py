@@ -4,10 +4,14 @@ import json
 import statistics
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support import counts, rows
 from traces import MS, loop, overlapping, span, step, write
 from xprof_tags import analysis
+from xprof_tags.analysis.model import Names, Ranges
+from xprof_tags.analysis.tree import Tree
 
 
 @pytest.fixture
@@ -107,3 +111,30 @@ def test_ranks_and_workers_have_rows_of_their_own():
 def test_names_stay_text_in_the_terminal(cli):
     out = cli("report", write("a.json", span("[red]:smile:\x1b[2J\n\u202e", 0, 1)))[1]
     assert "[red]:smile:\\x1b[2J\\n\\u202e" in out
+
+
+@given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 8), st.integers(1, 2), st.booleans())))
+def test_nesting_agrees_with_brute_force(events):
+    events.sort(key=lambda e: (e[2], e[0], -e[1], e[3]))
+    flat = [v for at, ms, tid, loose in events for v in (at, at + ms, tid, 0, 0, 0, loose)]
+    names = Names()
+    names.add("x")
+    tree = Tree(names)
+    outer = tree.add(Ranges.from_rows(flat), 0, False, "")[1].tolist()
+    covered = set()
+    for place, (at, ms, tid, _) in enumerate(events):
+        around = [
+            i
+            for i, (since, took, thread, loose) in enumerate(events[:place])
+            if thread == tid and not loose and since + took >= max(at + ms, at + 1)
+        ]
+        assert outer[place] == max(around, default=-1)
+        covered |= {(outer[place], moment) for moment in range(at, at + ms) if around}
+    assert sum(tree.in_children) == len(covered)
+
+
+@pytest.mark.parametrize("shrink", [0, 1])
+def test_nesting_past_the_limit_is_refused(shrink):
+    groups = [span("x", n, 9000 - shrink * n) for n in range(2500)]
+    with pytest.raises(analysis.TraceError, match="lacks its pop"):
+        analysis.load(write("a", *groups, span("late", 8000, 9500)))

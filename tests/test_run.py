@@ -46,7 +46,9 @@ def test_just_the_window_is_captured_and_the_job_lives_on(tool):
         assert "cut short" not in done.stderr
     reports = [analysis.load(folder) for folder in Path("dé %p vu").iterdir()]
     assert sorted(counts(report)["work"] for report in reports) == [1, 3]
-    assert all(file.endswith(".sqlite") == (tool == "nsys") for file in reports[0]["files"])
+    assert all(
+        file.endswith((".sqlite", ".nsys-rep")) == (tool == "nsys") for file in reports[0]["files"]
+    )
 
 
 def test_with_no_steps_all_is_captured_and_views_count_once(tool):

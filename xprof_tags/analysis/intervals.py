@@ -33,6 +33,14 @@ def elapsed(start: Ints, end: Ints, moments: Ints) -> Ints:
     return since(start) - since(end)
 
 
+def clock(start: Ints, end: Ints, moments: Ints) -> Ints:
+    """`elapsed` in half the time, for intervals that are sorted and don't overlap."""
+    begun = np.searchsorted(start, moments)
+    ahead = np.maximum(np.r_[np.iinfo(np.int64).min // 2, end][begun] - moments, 0)
+    passed: Ints = np.r_[0, np.cumsum(end - start)][begun] - ahead
+    return passed
+
+
 def overlap(start: Ints, end: Ints, bin_start: Ints, bin_end: Ints) -> Ints:
     """How much of all the intervals lies in each bin."""
     both = elapsed(start, end, np.concatenate([bin_start, bin_end]))
@@ -55,9 +63,31 @@ def union_by_group(groups: Ints, start: Ints, end: Ints, size: int) -> Ints:
     """The length of the union of each group's intervals."""
     if not len(start):
         return np.zeros(size, np.int64)
-    order = np.lexsort((start, groups))
-    groups, start, end = groups[order], start[order] - start.min(), end[order] - start.min()
-    # Lift each group above the one before, so that one running maximum serves them all.
-    lift = np.cumsum(np.r_[0, groups[1:] != groups[:-1]]) * (end.max() + 1)
-    covered = np.r_[0, np.maximum.accumulate(end + lift)[:-1]] - lift
+    order = order_by(groups, start)
+    groups, start, end = groups[order], start[order], end[order]
+    is_first = np.r_[True, groups[1:] != groups[:-1]]
+    if (is_first[1:] | (start[1:] >= end[:-1])).all():
+        return sums(groups, end - start, size)
+    # Lay each group after the one before, so that one running maximum serves them all.
+    first = np.flatnonzero(is_first)
+    spans = np.maximum.reduceat(end, first) - start[first]
+    shift = (np.cumsum(spans) - spans - start[first])[np.cumsum(is_first) - 1]
+    start, end = start + shift, end + shift
+    covered = np.r_[0, np.maximum.accumulate(end)[:-1]]
     return sums(groups, np.maximum(end - np.maximum(start, covered), 0), size)
+
+
+def order_by(*keys: Ints) -> Ints:
+    """`np.lexsort` with the main key first. It is quick where the others are in order already."""
+    main = keys[0]
+    is_small = len(main) and main.min() >= 0 and main.max() < 2**15
+    order = np.argsort(main.astype(np.int16) if is_small else main, kind="stable")
+    tied = np.ones(max(len(order) - 1, 0), bool)
+    for key in keys:
+        ordered = key[order]
+        if (tied & (ordered[1:] < ordered[:-1])).any():
+            return np.lexsort(keys[::-1])
+        tied &= ordered[1:] == ordered[:-1]
+        if not tied.any():
+            break
+    return order

@@ -63,7 +63,7 @@ class Part:
 
     @cached_property
     def _order(self) -> tuple[Ints, Ints]:
-        order = np.argsort(self.rows, kind="stable")
+        order = intervals.order_by(self.rows)
         return order, self.rows[order]
 
 
@@ -161,7 +161,9 @@ def _statistics(tree: Tree, parts: list[Part]) -> list[Row]:
     total = intervals.sums(index, took, size)
     squares = np.bincount(index, (took - (total / count)[index]) ** 2, size)
     std = np.sqrt(squares / np.maximum(count - 1, 1))
-    ordered, first = took[np.lexsort((took, index))], np.cumsum(count) - count
+    ordered, first = took[intervals.order_by(index)], np.cumsum(count) - count
+    for begin, length in zip(first.tolist(), count.tolist(), strict=True):
+        ordered[begin : begin + length].sort()
 
     def quantile(q: float) -> list[float]:
         position = (count - 1) * q
@@ -198,8 +200,8 @@ def _add_shares(rank: Rank, tree: Tree) -> None:
         if len(rank.step_ns) and not len(timeline.steps):
             continue
         # On a clock that runs only during steps, and as a union, so that no share exceeds 1.
-        begins = intervals.elapsed(start, end, ranges.start)
-        ends = intervals.elapsed(start, end, ranges.end)
+        begins = intervals.clock(start, end, ranges.start)
+        ends = intervals.clock(start, end, ranges.end)
         covered += intervals.union_by_group(part.rows, begins, ends, size)
         whole += int((end - start).sum())
         inner[part.rows[training & ~timeline.around]] = True

@@ -100,7 +100,9 @@ def _prepare(process: Process, trace: Trace, step_tag: str | None) -> Timeline:
     own = _in_order(process.steps)
     if process.empty_fetches and len(own):
         ranges, own = _without_empty_fetches(ranges, own, np.array(process.empty_fetches))
-    ranges = ranges.take(np.lexsort((ranges.overlaps, -ranges.end, ranges.start, ranges.thread)))
+    ranges = ranges.take(
+        intervals.order_by(ranges.thread, ranges.start, -ranges.end, ranges.overlaps)
+    )
     ranges, steps, is_step = find_steps(ranges, own, trace.names, step_tag)
     steps = Steps.from_rows() if process.worker else _in_order(steps)
     first_inside = np.searchsorted(steps.start, ranges.start, "right")

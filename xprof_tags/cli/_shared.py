@@ -10,9 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
 from xprof_tags.analysis import readers
 from xprof_tags.analysis.model import TraceError
 from xprof_tags.analysis.renderers import table
@@ -56,12 +53,17 @@ def warn(warnings: list[str]) -> None:
 
 def read(paths: list[str], selection: Selection) -> Summary:
     """With a progress bar, if there is a terminal and it takes long."""
+    if not sys.stderr.isatty():
+        return summarize(readers.read(paths), selection)
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
     columns = TextColumn("Reading {task.description}", markup=False), BarColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True)
     task, due = bar.add_task("", total=1), time.monotonic() + 0.5
 
     def progress(path: str, done: float) -> None:
-        if time.monotonic() > due and sys.stderr.isatty():
+        if time.monotonic() > due:
             bar.update(task, description=visible(os.path.basename(path)), completed=done)
             bar.start()
 

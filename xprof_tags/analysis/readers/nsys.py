@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import sqlite3
 import subprocess
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 from contextlib import closing
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import numpy as np
 from xprof_tags import _names, _nsys
 from xprof_tags.analysis.model import NONE, ProcessBuilder, Trace, TraceError
 from xprof_tags.analysis.readers.files import File, ForeignFile
+from xprof_tags.analysis.readers.sqlite import Database
 
 _DATABASE, _REPORT = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
 _MARK, _PUSH, _START, _DOMAIN = 34, 59, 60, 75
@@ -25,7 +26,8 @@ _KERNEL, _GRAPH = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_GRAPH_TRACE
 _LAUNCHES = ("CUPTI_ACTIVITY_KIND_RUNTIME", "CUPTI_ACTIVITY_KIND_DRIVER")
 _ID_BITS = 0xFFFFFF  # A global id holds the pid in bits 24 to 47, and the tid below.
 #: What torch's, Paddle's and the nvtx package's hooks give a range that has no colour.
-_NO_COLORS = (NONE, 0xFF00, 0xFF)
+_NO_COLORS = (0, 0xFF00, 0xFF)
+_EVENTS, _UNNAMED = "NVTX_EVENTS", "(unnamed)"
 
 
 def knows(head: bytes) -> bool:
@@ -36,13 +38,10 @@ def read(file: File, trace: Trace) -> None:
     is_report = file.head.startswith(_REPORT)
     with file.on_disk("input.nsys-rep" if is_report else "input.sqlite") as path:
         database = _export(file.path, path) if is_report else Path(path)
-        # `immutable` keeps SQLite from making a journal or a lock beside the file.
-        address = f"{database.as_uri()}?mode=ro&immutable=1"
         try:
-            with closing(sqlite3.connect(address, uri=True)) as db:
-                db.text_factory = lambda raw: raw.decode(errors="backslashreplace")
-                _Reader(file, db, trace).read()
-        except (sqlite3.Error, TypeError, ValueError, OverflowError) as error:
+            with closing(Database(database, file.progress)) as db:
+                _Reader(file.path, db, trace).read()
+        except (sqlite3.Error, TypeError, ValueError, OverflowError, IndexError) as error:
             raise TraceError(f"{file.path}: the database is damaged ({error}).") from None
 
 
@@ -64,102 +63,62 @@ def _export(name: str, report: str) -> Path:
 
 
 class _Reader:
-    def __init__(self, file: File, db: sqlite3.Connection, trace: Trace) -> None:
-        self.file, self.db, self.trace = file, db, trace
+    def __init__(self, path: str, db: Database, trace: Trace) -> None:
+        if not (db.has("StringIds", "value") or db.has(_EVENTS, "eventType")):
+            raise ForeignFile(f"{path}: this database is no export of Nsight Systems.")
+        self.path, self.db, self.trace = path, db, trace
         self.builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
-        self.unended: Counter[int] = Counter()
-        # Tables and columns come and go with the version and the flags.
-        tables = [row[0] for row in db.execute("SELECT name FROM sqlite_master WHERE type='table'")]
-        if "StringIds" not in tables and "NVTX_EVENTS" not in tables:
-            raise ForeignFile(f"{file.path}: this database is no export of Nsight Systems.")
-        self.columns = {
-            table: {row[0] for row in db.execute("SELECT name FROM pragma_table_info(?)", [table])}
-            for table in tables
-        }
+        self.unended = 0
         #: A range that never ended has a raw clock reading for its end, far beyond this.
         self.last = self.value("ANALYSIS_DETAILS", "duration", 2**61)
-
-    def has(self, table: str, column: str) -> bool:
-        return column in self.columns.get(table, ())
-
-    def column(self, table: str, name: str, default: int = NONE) -> str:
-        return f"ifnull(e.{name}, {default})" if self.has(table, name) else str(default)
+        self.has_strings = db.has("StringIds", "value")
+        self.string = lru_cache(50_000)(self.look_up)
 
     def value(self, table: str, column: str, default: int) -> int:
-        if not self.has(table, column):
+        if not self.db.has(table, column):
             return default
         found = self.db.execute(f"SELECT max({column}) FROM {table}").fetchone()[0]
         return found if type(found) is int and 0 < found < 2**62 else default
 
-    def string(self, table: str, *columns: str) -> str:
-        """SQL for the first string that these columns hold or point at."""
-        choices = [
-            "e.text" if name == "text" else f"(SELECT value FROM StringIds WHERE id = e.{name})"
-            for name in columns
-            if self.has(table, name) and (name == "text" or "StringIds" in self.columns)
-        ]
-        return f"CAST(coalesce({', '.join([*choices, 'NULL'])}, '(unnamed)') AS TEXT)"
-
-    def batches(self, query: str, table: str) -> Iterator[list[Any]]:
-        total, done = self.db.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 1, 0
-        cursor = self.db.execute(query)
-        while rows := cursor.fetchmany(20_000):
-            yield rows
-            done += len(rows)
-            self.file.progress(min(done / total, 1))
+    def look_up(self, string_id: int) -> str:
+        query = "SELECT CAST(value AS TEXT) FROM StringIds WHERE id = ? AND value IS NOT NULL"
+        found = self.has_strings and self.db.execute(query, [string_id]).fetchone()
+        return str(found[0]) if found else _UNNAMED
 
     def read(self) -> None:
-        if self.has("NVTX_EVENTS", "eventType"):
+        if self.db.has(_EVENTS, "eventType"):
             self.read_ranges()
         self.read_kernels()
         offset = self.value("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", 0)
         for pid, builder in self.builders.items():
-            process = builder.finish(self.file.path, pid, offset)
+            process = builder.finish(self.path, pid, offset)
             process.source = "nsys"
             self.trace.processes.append(process)
             if process.cut_short:
                 self.trace.warnings.append(
-                    f"{self.file.path}: rank {process.rank} was cut short, as the capture ended "
+                    f"{self.path}: rank {process.rank} was cut short, as the capture ended "
                     "inside its window. `run --until-exit` records every rank whole."
                 )
-        if count := sum(self.unended.values()):
-            self.trace.warnings.append(f"{self.file.path}: {count} ranges never ended: left out.")
+        if self.unended:
+            self.trace.warnings.append(f"{self.path}: {self.unended} ranges never ended: left out.")
 
-    def read_ranges(self) -> None:
-        table = "NVTX_EVENTS"
-        name, pid = self.string(table, "text", "textId"), f"(e.globalTid >> 24 & {_ID_BITS})"
-        domain = self.column(table, "domainId", 0)
-        query = f"SELECT {pid}, {domain} FROM {table} e WHERE eventType = {_DOMAIN} AND {name} = ?"
-        found = self.db.execute(query, [_names.DOMAIN])
-        own = ", ".join(str(int(process) << 32 | int(number)) for process, number in found)
-        is_own = f"({domain} != 0 AND ({pid} << 32 | {domain}) IN ({own}))"
-        end = f"iif(eventType = {_MARK}, start, {self.column(table, 'end')})"
-        common = f"{name}, start, {end}, globalTid"
-        source = f"FROM {table} e WHERE eventType IN ({_MARK}, {_PUSH}, {_START})"
-        source += " AND globalTid IS NOT NULL"
-
-        extra = f"{self.column(table, 'int64Value', 0)}, {self.column(table, 'category', 0)}"
-        for row in self.db.execute(
-            f"SELECT {common}, {extra} {source} AND {is_own}" if own else ""
-        ):
-            self.add_own(*row)
-        query = f"SELECT {common}, {self.column(table, 'color')}, eventType {source}"
-        for rows in self.batches(query + f" AND NOT {is_own}" * bool(own), table):
-            names, *numbers = zip(*rows, strict=True)
-            tags = np.array(list(map(self.trace.names.add_tag, names)), np.int64)
-            self.add_ranges(tags, *np.array(numbers, np.int64))
-
-    def add_ranges(
-        self, tags: Any, start: Any, end: Any, where: Any, color: Any, kind: Any
-    ) -> None:
-        color = np.where(np.isin(color, _NO_COLORS), NONE, color & 0xFFFFFF)
-        rows = np.column_stack([start, end, where & _ID_BITS, tags, color, kind == _START])
-        pids, ended = where >> 24 & _ID_BITS, (start <= end) & (end <= self.last)
-        for pid in np.unique(pids).tolist():
-            builder, here = self.builders[pid], pids == pid
-            builder.ranges.frombytes(rows[here & ended & (kind != _MARK)].tobytes())
-            builder.marks.frombytes(rows[here & (kind == _MARK)].tobytes())
-            self.unended[pid] += int((here & ~ended & (kind != _MARK)).sum())
+    def read_own_domain(self) -> set[int]:
+        """Returns each process's pid and its number for the domain, as one key."""
+        column = partial(self.db.column, _EVENTS)
+        domain = column("domainId", 0)
+        rows = self.db.execute(
+            f"SELECT eventType, (globalTid >> 24 & {_ID_BITS}) << 32 | {domain}, "
+            f"{column('text', 'NULL')}, {column('textId', -1)}, start, {column('end', -1)}, "
+            f"globalTid, {column('int64Value', 0)}, {column('category', 0)} FROM {_EVENTS} "
+            f"WHERE {domain} != 0 AND eventType IN ({_DOMAIN}, {_MARK}, {_START})"
+        ).fetchall()
+        own = {
+            r[1] for r in rows if r[0] == _DOMAIN and (r[2] or self.string(r[3])) == _names.DOMAIN
+        }
+        for kind, key, text, text_id, *event in rows:
+            if key in own and kind != _DOMAIN:
+                self.add_own(text or self.string(text_id), *event)
+        return own
 
     def add_own(self, name: str, start: int, end: int, where: int, payload: int, rank: int) -> None:
         builder = self.builders[where >> 24 & _ID_BITS]
@@ -176,36 +135,75 @@ class _Reader:
             rows = builder.steps if name == _names.STEP else builder.windows
             rows.fromlist([start, end, where & _ID_BITS, payload])
 
+    def read_ranges(self) -> None:
+        own_domain = cache(self.read_own_domain)  # called late, while the next batches are fetched
+        column = partial(self.db.column, _EVENTS)
+        text = column("text", "NULL")
+        # Small values share a number, since each number costs as much as a column of them.
+        numbers = (
+            "start",
+            f"{column('end', 'start - 1')} - start",
+            f"globalTid & {2**48 - 1}",
+            f"({column('color', 0)} & {2**32 - 1}) << 24 | eventType"
+            f" | ({column('domainId', 0)} & 0xFFFF) << 8",
+            f"CASE WHEN {text} IS NULL THEN {column('textId', -1)} ELSE -2 END",
+        )
+        wanted = f"eventType IN ({_MARK}, {_PUSH}, {_START}) AND start + globalTid IS NOT NULL"
+        for (start, took, where, small, name), texts in self.db.batches(
+            _EVENTS, numbers, wanted, text
+        ):
+            kind, color, pids = small & 0xFF, small >> 24, where >> 24
+            rows = np.empty((len(start), 7), np.int64)
+            rows[:, 0], rows[:, 1] = start, start + np.where(kind == _MARK, 0, took)
+            rows[:, 2], rows[:, 3:5] = where & _ID_BITS, self.tags(name, texts)
+            rows[:, 5] = np.where(np.isin(color, _NO_COLORS), NONE, color & 0xFFFFFF)
+            rows[:, 6] = kind == _START
+            theirs = ~np.isin(pids << 32 | small >> 8 & 0xFFFF, list(own_domain()))
+            ended = (kind != _MARK) & (took >= 0) & (start + took <= self.last)
+            self.unended += int((theirs & ~ended & (kind != _MARK)).sum())
+            for pid in np.unique(pids[theirs]).tolist():
+                builder, here = self.builders[pid], theirs & (pids == pid)
+                builder.ranges.frombytes(rows[here & ended].tobytes())
+                builder.marks.frombytes(rows[here & (kind == _MARK)].tobytes())
+
+    def tags(self, name: Any, texts: list[str]) -> Any:
+        """Each event's name and step. `name` is a string's id, or -2 for the next of `texts`."""
+        ids, index = np.unique(name, return_inverse=True)
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts), len(ids))}
+        index[name == -2] = list(map(places.__getitem__, texts))
+        names = [*map(self.string, ids.tolist()), *places]
+        return np.array(list(map(self.trace.names.add_tag, names)), np.int64)[index]
+
     def read_kernels(self) -> None:
-        tables = [table for table in (_KERNEL, _GRAPH) if self.has(table, "start")]
+        tables = [table for table in (_KERNEL, _GRAPH) if self.db.has(table, "start")]
         # A correlation id is unique only within a process, and a graph's kernels share one.
         links, threads, moments = self.read_launches() if tables else np.zeros((3, 0), np.int64)
         for table in tables:
-            name = self.string(table, "demangledName", "shortName")  # the short one may be "Kernel"
-            numbers = ("globalPid", "correlationId", "deviceId")
-            wanted = ", ".join(self.column(table, column, 0) for column in numbers)
-            for rows in self.batches(f"SELECT {name}, start, end, {wanted} FROM {table} e", table):
-                names, *columns = zip(*rows, strict=True)
-                start, end, where, correlation, device = np.array(columns, np.int64)
+            column = partial(self.db.column, table)
+            numbers = [column(each, 0) for each in ("globalPid", "correlationId", "deviceId")]
+            # The short name may be just "Kernel".
+            numbers += ["start", "end", column("demangledName", column("shortName", -1))]
+            for columns, _ in self.db.batches(table, numbers, "end >= start"):
+                where, correlation, device, start, end, name = columns
                 pids = where >> 24 & _ID_BITS
                 at = np.searchsorted(links[:-1], pids << 32 | correlation)
                 at = np.where(links[at] == pids << 32 | correlation, at, -1)
-                index = [self.trace.names.add(each.removeprefix("void ")) for each in names]
-                index = index if table == _KERNEL else [NONE] * len(index)
-                events = np.column_stack([start, end, threads[at], index, moments[at], device])
+                ids, index = np.unique(name, return_inverse=True)
+                names = (self.string(each).removeprefix("void ") for each in ids.tolist())
+                name = np.array(
+                    [self.trace.names.add(n) if table == _KERNEL else NONE for n in names]
+                )
+                rows = np.column_stack([start, end, threads[at], name[index], moments[at], device])
                 for pid in np.unique(pids).tolist():
-                    chosen = events[(pids == pid) & (start <= end)]
-                    self.builders[pid].kernels.frombytes(chosen.tobytes())
+                    self.builders[pid].kernels.frombytes(rows[pids == pid].tobytes())
 
     def read_launches(self) -> Any:
         """Each call's link, thread and start, by link. The last stands for a missing launch."""
+        link = f"(globalTid >> 24 & {_ID_BITS}) << 32 | correlationId"
+        numbers, whole = (link, f"globalTid & {_ID_BITS}", "start"), f"({link}) + start IS NOT NULL"
         parts = [np.zeros((0, 3), np.int64)]
         for table in _LAUNCHES:
-            if self.has(table, "correlationId"):
-                query = (
-                    f"SELECT (globalTid >> 24 & {_ID_BITS}) << 32 | correlationId, globalTid & "
-                    f"{_ID_BITS}, start FROM {table} WHERE globalTid + correlationId IS NOT NULL"
-                )
-                parts += [np.array(rows, np.int64) for rows in self.batches(query, table)]
+            if self.db.has(table, "correlationId"):
+                parts += [np.column_stack(c) for c, _ in self.db.batches(table, numbers, whole)]
         calls = np.concatenate(parts)
         return np.concatenate([calls[np.argsort(calls[:, 0], kind="stable")], [[NONE] * 3]]).T
