@@ -38,8 +38,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.start)
 
+    def columns(self) -> list[Ints]:
+        return [getattr(self, column.name) for column in fields(self)]
+
     def take(self: T, which: Any) -> T:
-        return type(self)(*(getattr(self, column.name)[which] for column in fields(self)))
+        return type(self)(*(column[which] for column in self.columns()))
 
     @classmethod
     def from_rows(cls: type[T], flat: Any = ()) -> T:
@@ -155,6 +158,7 @@ class ProcessBuilder:
 
     def __init__(self) -> None:
         self.ranges = array("q")
+        self.blocks: list[Ranges] = []  # more ranges, from a reader that has them in columns
         self.marks = array("q")
         self.steps = array("q")
         self.windows = array("q")
@@ -165,10 +169,13 @@ class ProcessBuilder:
 
     def finish(self, path: str, pid: int, offset: int = 0) -> Process:
         """The process, with `offset` added to its times to make them times since the epoch."""
+        blocks = (block.columns() for block in (Ranges.from_rows(self.ranges), *self.blocks))
+        ranges = Ranges(*map(np.concatenate, zip(*blocks, strict=True)))
+        self.ranges, self.blocks = array("q"), []
         process = Process(
             path,
             pid,
-            Ranges.from_rows(self.ranges),
+            ranges,
             Ranges.from_rows(self.marks),
             Steps.from_rows(self.steps),
             Steps.from_rows(self.windows),

@@ -33,8 +33,8 @@ class Timeline:
 
     def untagged(self) -> Ints:
         """Each step's time outside all of the training thread's ranges."""
-        tags = self.ranges.take((self.ranges.thread == self.thread) & ~self.around)
-        tagged = intervals.merge(tags.start, tags.end)
+        tags = (self.ranges.thread == self.thread) & ~self.around
+        tagged = intervals.merge(self.ranges.start[tags], self.ranges.end[tags])
         steps = self.steps
         return steps.end - steps.start - intervals.overlap(*tagged, steps.start, steps.end)
 
@@ -100,9 +100,9 @@ def _prepare(process: Process, trace: Trace, step_tag: str | None) -> Timeline:
     own = _in_order(process.steps)
     if process.empty_fetches and len(own):
         ranges, own = _without_empty_fetches(ranges, own, np.array(process.empty_fetches))
-    ranges = ranges.take(
-        intervals.order_by(ranges.thread, ranges.start, -ranges.end, ranges.overlaps)
-    )
+    order = intervals.order_by(ranges.thread, ranges.start, -ranges.end, ranges.overlaps)
+    if (order[1:] < order[:-1]).any():
+        ranges = ranges.take(order)
     ranges, steps, is_step = find_steps(ranges, own, trace.names, step_tag)
     steps = Steps.from_rows() if process.worker else _in_order(steps)
     first_inside = np.searchsorted(steps.start, ranges.start, "right")

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from xprof_tags import _names, _nsys
-from xprof_tags.analysis.model import NONE, ProcessBuilder, Trace, TraceError
+from xprof_tags.analysis.model import NONE, ProcessBuilder, Ranges, Trace, TraceError
 from xprof_tags.analysis.readers.files import File, ForeignFile
 from xprof_tags.analysis.readers.sqlite import Database
 
@@ -60,6 +60,11 @@ def _export(name: str, report: str) -> Path:
             f"{name}: nsys can't export it. It is damaged, or newer than nsys ({said})."
         )
     return database
+
+
+def _distinct(values: Any) -> set[int]:
+    """Quick where equal values come in runs."""
+    return {*values[:1].tolist(), *values[1:][values[1:] != values[:-1]].tolist()}
 
 
 class _Reader:
@@ -139,32 +144,37 @@ class _Reader:
         own_domain = cache(self.read_own_domain)  # called late, while the next batches are fetched
         column = partial(self.db.column, _EVENTS)
         text = column("text", "NULL")
-        # Small values share a number, since each number costs as much as a column of them.
+        # Each number costs by its digits, and each column more than that. So the thread is
+        # given against the last one, and small values share a column.
+        thread = f"(globalTid & {2**48 - 1})"
+        last = f"SELECT {thread} FROM {_EVENTS} ORDER BY rowid DESC LIMIT 1"
+        usual = int(self.db.execute(f"SELECT ifnull(({last}), 0)").fetchone()[0])
         numbers = (
             "start",
             f"{column('end', 'start - 1')} - start",
-            f"globalTid & {2**48 - 1}",
-            f"({column('color', 0)} & {2**32 - 1}) << 24 | eventType"
-            f" | ({column('domainId', 0)} & 0xFFFF) << 8",
+            f"{thread} - {usual}",
+            f"(({column('color', 0)} & {2**32 - 1}) << 24) | eventType"
+            f" | (({column('domainId', 0)} & 0xFFFF) << 8)",
             f"CASE WHEN {text} IS NULL THEN {column('textId', -1)} ELSE -2 END",
         )
         wanted = f"eventType IN ({_MARK}, {_PUSH}, {_START}) AND start + globalTid IS NOT NULL"
         for (start, took, where, small, name), texts in self.db.batches(
             _EVENTS, numbers, wanted, text
         ):
+            where += usual
             kind, color, pids = small & 0xFF, small >> 24, where >> 24
-            rows = np.empty((len(start), 7), np.int64)
-            rows[:, 0], rows[:, 1] = start, start + np.where(kind == _MARK, 0, took)
-            rows[:, 2], rows[:, 3:5] = where & _ID_BITS, self.tags(name, texts)
-            rows[:, 5] = np.where(np.isin(color, _NO_COLORS), NONE, color & 0xFFFFFF)
-            rows[:, 6] = kind == _START
+            color = np.where(np.isin(color, _NO_COLORS), NONE, color & 0xFFFFFF)
+            end, overlaps = start + took * (kind != _MARK), (kind == _START).astype(np.int64)
+            name, step = self.tags(name, texts)
+            events = Ranges(start, end, where & _ID_BITS, name, step, color, overlaps)
             theirs = ~np.isin(pids << 32 | small >> 8 & 0xFFFF, list(own_domain()))
             ended = (kind != _MARK) & (took >= 0) & (start + took <= self.last)
             self.unended += int((theirs & ~ended & (kind != _MARK)).sum())
-            for pid in np.unique(pids[theirs]).tolist():
+            for pid in _distinct(pids[theirs]):
                 builder, here = self.builders[pid], theirs & (pids == pid)
-                builder.ranges.frombytes(rows[here & ended].tobytes())
-                builder.marks.frombytes(rows[here & (kind == _MARK)].tobytes())
+                builder.blocks.append(events.take(np.flatnonzero(here & ended)))
+                marks = events.take(np.flatnonzero(here & (kind == _MARK)))
+                builder.marks.frombytes(np.column_stack(marks.columns()).tobytes())
 
     def tags(self, name: Any, texts: list[str]) -> Any:
         """Each event's name and step. `name` is a string's id, or -2 for the next of `texts`."""
@@ -172,7 +182,8 @@ class _Reader:
         places = {text: place for place, text in enumerate(dict.fromkeys(texts), len(ids))}
         index[name == -2] = list(map(places.__getitem__, texts))
         names = [*map(self.string, ids.tolist()), *places]
-        return np.array(list(map(self.trace.names.add_tag, names)), np.int64)[index]
+        tags = np.array(list(map(self.trace.names.add_tag, names)), np.int64)
+        return tags[:, 0][index], tags[:, 1][index]
 
     def read_kernels(self) -> None:
         tables = [table for table in (_KERNEL, _GRAPH) if self.db.has(table, "start")]
@@ -194,7 +205,7 @@ class _Reader:
                     [self.trace.names.add(n) if table == _KERNEL else NONE for n in names]
                 )
                 rows = np.column_stack([start, end, threads[at], name[index], moments[at], device])
-                for pid in np.unique(pids).tolist():
+                for pid in _distinct(pids):
                     self.builders[pid].kernels.frombytes(rows[pids == pid].tobytes())
 
     def read_launches(self) -> Any:

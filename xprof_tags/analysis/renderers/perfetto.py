@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any, TextIO
 
 from xprof_tags import _names
@@ -41,7 +40,7 @@ def _tables(timeline: Timeline) -> tuple[Table, ...]:
 def _rows(table: Table) -> Iterator[Any]:
     for at in range(0, len(table), 10_000):
         part = table.take(slice(at, at + 10_000))
-        yield from zip(*(getattr(part, f.name).tolist() for f in fields(part)), strict=True)
+        yield from zip(*(column.tolist() for column in part.columns()), strict=True)
 
 
 def _events(timeline: Timeline, names: Names, zero: int, ids: Iterator[int]) -> Iterator[Data]:
