@@ -194,6 +194,7 @@ def test_leaving_inside_the_window_ends_every_nvtx_range(backend, way, tmp_path)
 def test_after_sigkill_every_completed_step_is_in_the_report(backend):
     job = LEAVES_EARLY.format(leave="os.kill(os.getpid(), signal.SIGKILL)")
     python(job, code=-signal.SIGKILL, XPROF_TAGS_BACKEND=backend, TMPDIR=os.getcwd())
+    assert not [name for name in os.listdir() if name.startswith("xprof_tags-")]
     report = analysis.load("xprof_out")
     assert report["steps"]["count"] == 2
     assert counts(report) == {"outer": 2, "outer/inner": 2}

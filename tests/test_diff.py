@@ -65,3 +65,22 @@ def test_the_gate(cli, ms, gate, code):
     runs = loop("a", [{"x": 10}] * 10), loop("b", [{"x": ms}] * 10)
     assert cli("diff", *runs, "--fail-slower", gate)[0] == code
     assert cli("diff", *runs)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("state", "times", "verdict"),
+    [
+        ({}, (15, 15), "slower"),
+        ({"probe_ns": 1500}, (15, 13), "inconclusive"),
+        ({"probe_ns": 1500}, (40, 13), "slower"),
+        ({"probe_ns": 1500}, (13, 10), "slower"),
+        ({"probe_ns": 1500, "cores_used": 0.01}, (15, 15), "slower"),
+        ({"preemptions_per_s": 300}, (200, 15), "inconclusive"),
+        ({"preemptions_per_s": 300}, (13, 10), "slower"),
+    ],
+)
+def test_what_the_machine_explains_is_no_verdict(verdicts, state, times, verdict):
+    quiet = {"probe_ns": 1000, "cores_used": 1, "preemptions_per_s": 3}
+    before = loop("a", [{"x": 10, "y": 10}] * 10, machine=quiet)
+    after = loop("b", [dict(zip("xy", times, strict=True))] * 10, machine=quiet | state)
+    assert verdicts(before, after)["x"] == verdict

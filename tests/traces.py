@@ -25,9 +25,10 @@ def step(number, start, end):
     return overlapping("step", start, end, "xprof_tags", step=number)
 
 
-def write(path, *groups, rank=0, worker=False, pid=1):
+def write(path, *groups, rank=0, worker=False, pid=1, machine=None):
     facts = {"format": 1, "rank": rank, "host": "h", "backend": "nvtx", "worker": worker}
     events = [{"ph": "M", "name": "xprof_tags", "args": {**facts, "epoch_offset_ns": 0}}]
+    events += [{"ph": "M", "name": "xprof_tags machine", "args": machine}] if machine else []
     events += [*itertools.chain(*groups), *overlapping("window", 0, 1e7, "xprof_tags")]
     path = Path(path)
     path.parent.mkdir(exist_ok=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 DOMAIN = "xprof_tags"
 WINDOW = "window"
 STEP = "step"
+MACHINE = "xprof_tags machine"  # how fast and how busy it was
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
 

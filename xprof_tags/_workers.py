@@ -55,6 +55,7 @@ class Beacon:
         self.page = mmap.mmap(-1, _SIZE)
         self._pages = [self.page]
         self._path: str | None = None
+        self._descriptor: int | None = None
         self._openings = 0
 
     def show(self, window: Window) -> None:
@@ -82,11 +83,19 @@ class Beacon:
         self._path = ""
         try:
             descriptor, self._path = tempfile.mkstemp(prefix="xprof_tags-")
-            with open(descriptor, "r+b") as file:
+            self._descriptor = descriptor
+            with open(descriptor, "r+b", closefd=False) as file:
                 file.write(bytes(_SIZE))  # a sparse file on a full disk would mean SIGBUS
-                file.flush()
-                self._pages.append(mmap.mmap(descriptor, _SIZE))
+            self._pages.append(mmap.mmap(descriptor, _SIZE))
             os.environ[LINK_VARIABLE] = self._path
+            # Where an open file has a second path, a job that is killed leaves nothing behind.
+            with (
+                suppress(OSError),
+                open(link := f"/proc/{os.getpid()}/fd/{descriptor}", "rb") as file,
+            ):
+                if os.path.sameopenfile(file.fileno(), descriptor):
+                    os.unlink(self._path)
+                    os.environ[LINK_VARIABLE], self._path = link, ""
         except OSError as error:
             _log.warn_once(
                 "link",
@@ -95,8 +104,11 @@ class Beacon:
             )
 
     def unlink(self) -> None:
-        if self._path:
-            with suppress(OSError):
+        descriptor, self._descriptor = self._descriptor, None
+        with suppress(OSError):
+            if descriptor is not None:
+                os.close(descriptor)
+            if self._path:
                 os.unlink(self._path)
 
 
@@ -106,7 +118,7 @@ def import_ahead() -> None:
     A pool forks on its own thread. If another were in the middle of one of these imports, the
     child would wait for that module's lock for good.
     """
-    modules = ["json", "logging", "xprof_tags.recorders.trace"]
+    modules = ["json", "logging", "resource", "xprof_tags.recorders.trace"]
     for module in modules + ["ctypes", "nvtx"] * _environment.tool_attached():
         with suppress(ImportError):
             import_module(module)

@@ -9,6 +9,7 @@ import numpy as np
 
 from xprof_tags.analysis.report import SCHEMA, Data, identity
 from xprof_tags.analysis.summary import Rank, Row, Summary
+from xprof_tags.analysis.text import counted
 from xprof_tags.analysis.tree import Key
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Da
                 f"The {name} run has {count} steps, and a verdict needs {MIN_STEPS}. Widen the "
                 "window, or name a range that marks the steps with --step-tag."
             )
+    if doubted := sum(tag["doubt"] is not None for tag in tags):
+        warnings.append(
+            f"The machine was slower or busy in one run, which may explain the change in "
+            f"{counted(doubted, 'tag')}. Repeat that run on a quiet machine."
+        )
     return {"schema": SCHEMA, "tags": tags, "warnings": warnings}
 
 
@@ -48,6 +54,7 @@ def _tag(before: tuple[Rank, Row] | None, after: tuple[Rank, Row] | None, tolera
         for side in (before, after)
     ]
     old, new = (float(np.median(each)) if len(each) else None for each in times)
+    doubt = None
     if before is None or after is None:
         verdict = "added" if before is None else "removed"
     elif min(map(len, times)) < MIN_STEPS:
@@ -55,6 +62,13 @@ def _tag(before: tuple[Rank, Row] | None, after: tuple[Rank, Row] | None, tolera
     else:
         floor = max(_FLOOR_NS, _FLOOR_OF_STEP * float(np.median(before[0].step_ns)))
         verdict = _verdict(times[0], times[1], tolerance, floor)
+        if verdict in ("slower", "faster"):
+            quick, slow = (before, after) if verdict == "slower" else (after, before)
+            low, high = sorted((old or 0, new or 0))
+            if high <= low * _machines_part(quick[0], slow[0]) and not _rest_held(
+                quick, slow[0], floor
+            ):
+                verdict, doubt = "inconclusive", "the machine was slower or busy"
     either = after or before
     assert either is not None
     return {
@@ -63,6 +77,7 @@ def _tag(before: tuple[Rank, Row] | None, after: tuple[Rank, Row] | None, tolera
         "after_ns": new,
         "ratio": new / old if old and new is not None else None,
         "verdict": verdict,
+        "doubt": doubt,
         "before_operators": _operators(before),
         "after_operators": _operators(after),
     }
@@ -94,6 +109,29 @@ def _is_slower(old: Ints, new: Ints, tolerance: float, floor: float) -> bool:
         if now - was < max(was * tolerance, floor):
             return False
     return bool(min(new[_outside(len(new))], np.quantile(new, 0.1)) > old[-1 - _outside(len(old))])
+
+
+def _machines_part(quick: Rank, slow: Rank) -> float:
+    """The largest ratio that the state of the machine could explain."""
+    was, now = (rank.trainers[0].timeline.process.machine for rank in (quick, slow))
+    if was is None or now is None or now.cores_used < 0.25:  # A job that only waits is spared.
+        return 1
+    if now.preemptions_per_s >= 120 * now.cores_used:
+        return math.inf  # Threads that spin for one another have no upper limit.
+    slowdown = now.probe_ns / max(was.probe_ns, 1)
+    return 1.5 * slowdown if slowdown >= 1.08 else 1
+
+
+def _rest_held(quick: tuple[Rank, Row], slow: Rank, floor: float) -> bool:
+    """Whether the step's other phases kept their time, which clears the machine."""
+    rank, row = quick
+    pairs = [
+        (rank.quartiles(path), slow.quartiles(path))
+        for path in (other.key.path for other in rank.rows if other.phase)
+        if path != row.key.path[: len(path)]
+    ]
+    ratios = [now[0] / was[0] for was, now in pairs if was and now and was[0] >= floor]
+    return bool(ratios) and bool(np.median(np.abs(np.log(np.maximum(ratios, 1e-9)))) < 0.03)
 
 
 def _outside(count: int) -> int:

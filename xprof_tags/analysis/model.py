@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from array import array
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -87,6 +87,14 @@ class Function:
     total_ns: int = 0
 
 
+class Machine(NamedTuple):
+    """How fast and how busy the machine was during a window."""
+
+    probe_ns: float
+    cores_used: float
+    preemptions_per_s: float
+
+
 @dataclass
 class Process:
     """What one file holds of one process."""
@@ -107,6 +115,7 @@ class Process:
     host: str | None = None
     backend: str | None = None
     cut_short: bool = False
+    machine: Machine | None = None
 
 
 _NOISE = re.compile(r", (?:seq|op_id) = -?\d+")

@@ -21,7 +21,7 @@ from xprof_tags import _log, _names
 from xprof_tags._hooks import Tag
 from xprof_tags._stack import thread
 from xprof_tags.backend import Backend
-from xprof_tags.recorders import Place, Recorder, files
+from xprof_tags.recorders import Place, Recorder, files, machine
 
 _BUFFER_LIMIT = 4096
 _FLUSH_EVERY_NS = 1_000_000_000
@@ -76,6 +76,7 @@ class TraceRecorder(Recorder):
         self._step = (0, 0, 0)
         self._window = (thread.id, time.perf_counter_ns())
         self._due = 0
+        self._gauge = machine.Gauge()
         offset = time.time_ns() - time.perf_counter_ns()
         self._header = files.header(rank, backend.name, offset, worker=worker)
         self._write("[\n" + self._line("M", _names.DOMAIN, args=self._header))
@@ -123,6 +124,7 @@ class TraceRecorder(Recorder):
                 self._pair(f'"{_names.STEP}"', _names.DOMAIN, tid, start, self._now(), args)
             )
             self._flush()
+            self._gauge.sample()
 
     def close(self) -> None:
         with self._lock:
@@ -133,6 +135,8 @@ class TraceRecorder(Recorder):
             calls = zip(ended[::4], ended[1::4], ended[2::4], strict=True)
             ends.update(zip(calls, ended[3::4], strict=True))
             clipped = [(*call, min(end, now)) for call, end in ends.items() if call[2] <= now]
+            if figures := self._gauge.figures():
+                self._lines.append(self._line("M", _names.MACHINE, args=figures))
             self._flush(list(itertools.chain.from_iterable(clipped)))
             window = self._pair(f'"{_names.WINDOW}"', _names.DOMAIN, *self._window, now, "")
             self._write(window.removesuffix(",\n") + "\n]\n")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from xprof_tags import _names
-from xprof_tags.analysis.model import NONE, ProcessBuilder, Trace, TraceError
+from xprof_tags.analysis.model import NONE, Machine, ProcessBuilder, Trace, TraceError
 from xprof_tags.analysis.readers.files import File
 from xprof_tags.analysis.readers.frameworks import Event, FrameworkEvents, nanoseconds, number
 from xprof_tags.analysis.readers.json_events import JsonEvents
@@ -52,6 +52,9 @@ class _Reader:
             self.add_mark(event, nanoseconds(event["ts"]))
         elif phase == "M" and event.get("name") == _names.DOMAIN:
             self.add_header(number(event.get("pid")), event["args"])
+        elif phase == "M" and event.get("name") == _names.MACHINE:
+            machine = Machine(*(float(event["args"][key]) for key in Machine._fields))
+            self.builders[number(event.get("pid"))].facts["machine"] = machine
 
     def add_range(self, event: Event, start: int, end: int, overlaps: int) -> None:
         if end < start:

@@ -14,8 +14,12 @@ def one_each(processes: list[Process]) -> list[Process]:
     kept: dict[int, list[tuple[Process, int, int]]] = defaultdict(list)
     for process in sorted(processes, key=_worth, reverse=True):
         start, end = _span(process)
-        if not any(_same(process, start, end, *other) for other in kept[process.pid]):
+        twin = next((o[0] for o in kept[process.pid] if _same(process, start, end, *o)), None)
+        if twin is None:
             kept[process.pid].append((process, start, end))
+        else:
+            for fact in ("host", "backend", "machine"):
+                setattr(twin, fact, getattr(twin, fact) or getattr(process, fact))
     chosen = {id(process) for views in kept.values() for process, _, _ in views}
     return [process for process in processes if id(process) in chosen]
 
