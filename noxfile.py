@@ -1,6 +1,6 @@
 """The environments that the tests need. They are kept outside the checkout, and reused.
 
-nox -s lint                      ruff and mypy
+nox -s lint                      ruff, mypy and import-linter
 nox -s torch                     the tests that need one framework; `nox -l` lists them all
 """
 
@@ -46,7 +46,7 @@ def conda(name, *packages):
     folder = CACHE / name
     if not (folder / "ready").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        command = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "--no-deps"]
+        command = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge"]
         subprocess.run([*command, *packages], check=True)
         (folder / "ready").touch()
     return folder
@@ -54,7 +54,9 @@ def conda(name, *packages):
 
 def nsys_environment():
     """Puts nsys on PATH, and names Debian's nsys 2022.4 for the tests that need an old one."""
-    new = next(conda("nsys", "nsight-compute=2026.1.0.9").glob("*/host/target-linux-x64/nsys"))
+    new = next(
+        conda("nsys", "--no-deps", "nsight-compute=2026.1.0.9").glob("*/host/target-linux-x64/nsys")
+    )
     old = CACHE / "nsys-2022"
     subprocess.run(["bash", ".ci/unpack-old-nsys", old], check=True)
     return {
@@ -72,7 +74,7 @@ def library_path(session, build):
     elif shutil.which("nvidia-smi"):
         links = {}
     else:
-        stubs = conda("cuda-stubs", "cuda-driver-dev_linux-64", "cuda-nvml-dev")
+        stubs = conda("cuda-stubs", "--no-deps", "cuda-driver-dev_linux-64", "cuda-nvml-dev")
         names = ("libcuda.so", "libnvidia-ml.so")
         links = {f"{name}.1": next(stubs.glob(f"targets/**/{name}")) for name in names}
     (prefix / "links").mkdir(exist_ok=True)
@@ -84,18 +86,32 @@ def library_path(session, build):
 
 @nox.session
 def lint(session):
-    install(session, "-e", ".", "ruff", "mypy")
+    install(session, "-e", ".", "ruff", "mypy", "import-linter")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session
-def nsys(session):
-    """The tests that need nsys but no framework."""
-    install(session, "-e", ".[test]")
-    env = {**nsys_environment(), "XPROF_TAGS_TEST_REQUIRE": "nvtx,nsys"}
-    session.run("pytest", "-q", "-m", "nsys", *session.posargs, env=env)
+def tools(session):
+    """The tests that need nsys or a browser, but no framework."""
+    install(session, "-e", ".[test]", "selenium")
+    env = {**nsys_environment(), "XPROF_TAGS_TEST_REQUIRE": "nvtx,nsys,browser"}
+    marks = "(nsys or browser) and not (torch or paddle or mxnet or gpu)"
+    session.run("pytest", "-q", "-m", marks, *session.posargs, env=env)
+
+
+@nox.session(name="install")
+def install_as_a_user(session):
+    """Wheels and git installs, in empty environments of the oldest and the newest Python."""
+    install(session, "-e", ".[test]", "build")
+    pythons = [
+        f"{version}={conda(f'python-{version}', f'python={version}') / 'bin/python'}"
+        for version in ("3.10", "3.13")
+    ]
+    env = {"XPROF_TAGS_TEST_REQUIRE": "install", "XPROF_TAGS_TEST_PYTHONS": ",".join(pythons)}
+    session.run("pytest", "-q", "-m", "install", *session.posargs, env=env)
 
 
 def framework_session(build):

@@ -106,9 +106,9 @@ def decorators():
         return wrapper
 
     prof = at_step_0(enabled=False)
-    makers = {"bare": bare, "ours": prof.range("x"), "peer": nvtx.annotate("x")}
+    makers = {"bare": bare, "ours": prof.range("x"), "theirs": nvtx.annotate("x")}
     names = {name: make(lambda: None) for name, make in makers.items()}
-    cases = {"range": "ours()", "nvtx.annotate": "peer()"}
+    cases = {"range": "ours()", "nvtx.annotate": "theirs()"}
     targets = {"range": "150 ns above the first"}
     report("A decorated call, off", prof, {"a bare wrapper": "bare()"}, cases, targets, **names)
 

@@ -5,9 +5,10 @@ waits for a value.
 """
 
 import mxnet
-from loop import CLASSES, Training, train
 from mxnet import autograd, gluon
 from mxnet.gluon import nn
+
+from loop import CLASSES, Training, train
 
 mxnet.random.seed(0)
 array = mxnet.nd.array if mxnet.__version__.startswith("1.") else mxnet.np.array

@@ -1,8 +1,9 @@
 """xprof-tags run --steps 10:30 -- python examples/train_paddle.py"""
 
 import paddle
-from loop import CLASSES, Training, train
 from paddle import nn
+
+from loop import CLASSES, Training, train
 
 paddle.seed(0)
 model = nn.Sequential(

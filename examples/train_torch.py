@@ -1,8 +1,9 @@
 """xprof-tags run --steps 10:30 -- python examples/train_torch.py"""
 
 import torch
-from loop import CLASSES, Training, train
 from torch import nn
+
+from loop import CLASSES, Training, train
 
 torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "cpu"

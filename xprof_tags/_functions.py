@@ -79,7 +79,7 @@ def wrap_method(kind: type, method: str, label: Label) -> Any:
 
 def _plain(function: Function, router: Router, name: str, color: Color) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if _compilers.compiling() or router.source.idle:
+        if _compilers.compiling() or router.idle:
             return function(*args, **kwargs)
         with router.source.range(name, color):
             return function(*args, **kwargs)

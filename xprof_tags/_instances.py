@@ -104,7 +104,7 @@ def rebuild(plan: Plan, make: Callable[..., object], *arguments: object) -> obje
 def _layer_call(base: Any) -> Callable[..., Any]:
     # `base.__call__` is looked up each time, because torch.fx replaces it while it traces.
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _compilers.compiling() or ROUTER.source.idle:
+        if _compilers.compiling() or ROUTER.idle:
             return base.__call__(self, *args, **kwargs)
         calls = _layer_calls.enter(self, _layer_calls.OWN, _layer_calls.TAGGED)
         output, failed = None, True

@@ -228,7 +228,7 @@ class QuickRange(LiveRange):
             setattr(self, field, getattr(live, field))
         session, (hook, push) = live.session, live.route
         state, recorder, pop = session.state, session.recorder, hook.end
-        begin = None if recorder is None else recorder.beginner(self)
+        begin, end = (None, None) if recorder is None else recorder.bound_to(self)
 
         def opener(owner: object) -> Call:
             unrecorded: Entry = (owner, self, hook, None, None)
@@ -255,8 +255,8 @@ class QuickRange(LiveRange):
             if entry[0] is not self or entry[1] is None:
                 return _stack.pop(self, unwinding=kind is not None)
             del stack[-1]
-            if recorder is not None:
-                recorder.end(self, entry[4])
+            if end is not None:
+                end(entry[4])
             try:
                 pop()
             except Exception as failure:

@@ -46,6 +46,7 @@ class Router:
     def __init__(self) -> None:
         self.shut = Source(self)
         self.source: Source = self.shut
+        self.idle = True  # the source's, one lookup nearer
         self.window: Window | None = None
         self.listeners: list[Recorder] = []
         #: Whether a tag can neither be recorded nor move the window.
@@ -141,7 +142,8 @@ class ProcessRouter(Router):
             if self._beacon is not None:
                 self._beacon.show(window)
         moves = window is None or (window.on and window.follows_tags)
-        self.ignores_tags = self.source.idle and not moves
+        self.idle = self.source.idle
+        self.ignores_tags = self.idle and not moves
         if self._exit_pid != os.getpid() and (self.follower or (window and window.on)):
             self._exit_pid = os.getpid()
             atexit.register(self._at_exit)

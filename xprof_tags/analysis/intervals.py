@@ -63,9 +63,10 @@ def union_by_group(groups: Ints, start: Ints, end: Ints, size: int) -> Ints:
     """The length of the union of each group's intervals."""
     if not len(start):
         return np.zeros(size, np.int64)
-    order = order_by(groups, start)
-    groups, start, end = groups[order], start[order], end[order]
     is_first = np.r_[True, groups[1:] != groups[:-1]]
+    if (groups[1:] < groups[:-1]).any() or (~is_first[1:] & (start[1:] < start[:-1])).any():
+        order = order_by(groups, start)
+        return union_by_group(groups[order], start[order], end[order], size)
     if (is_first[1:] | (start[1:] >= end[:-1])).all():
         return sums(groups, end - start, size)
     # Lay each group after the one before, so that one running maximum serves them all.
@@ -80,6 +81,8 @@ def union_by_group(groups: Ints, start: Ints, end: Ints, size: int) -> Ints:
 def order_by(*keys: Ints) -> Ints:
     """`np.lexsort` with the main key first. It is quick where the others are in order already."""
     main = keys[0]
+    if len(keys) > 1 and not (main != main[:1]).any():
+        return order_by(*keys[1:])
     is_small = len(main) and main.min() >= 0 and main.max() < 2**15
     order = np.argsort(main.astype(np.int16) if is_small else main, kind="stable")
     tied = np.ones(max(len(order) - 1, 0), bool)

@@ -57,12 +57,13 @@ class Part:
 
     def calls(self, row: int) -> Ints:
         """The indexes of a row's ranges."""
-        order, ordered = self._order
+        order, ordered = self.by_row
         first, last = np.searchsorted(ordered, [row, row + 1])
         return order[first:last]
 
     @cached_property
-    def _order(self) -> tuple[Ints, Ints]:
+    def by_row(self) -> tuple[Ints, Ints]:
+        """The ranges' indexes in the order of their rows, and those rows."""
         order = intervals.order_by(self.rows)
         return order, self.rows[order]
 
@@ -200,9 +201,10 @@ def _add_shares(rank: Rank, tree: Tree) -> None:
         if len(rank.step_ns) and not len(timeline.steps):
             continue
         # On a clock that runs only during steps, and as a union, so that no share exceeds 1.
-        begins = intervals.clock(start, end, ranges.start)
-        ends = intervals.clock(start, end, ranges.end)
-        covered += intervals.union_by_group(part.rows, begins, ends, size)
+        order = part.by_row[0]
+        begins = intervals.clock(start, end, ranges.start)[order]
+        ends = intervals.clock(start, end, ranges.end)[order]
+        covered += intervals.union_by_group(part.by_row[1], begins, ends, size)
         whole += int((end - start).sum())
         inner[part.rows[training & ~timeline.around]] = True
     for part in rank.trainers:

@@ -29,9 +29,9 @@ class Recorder:
     def begin(self, tag: Tag) -> Any:
         """A range begins on this thread. The result comes back in `end`, maybe after `close`."""
 
-    def beginner(self, tag: Tag) -> Callable[[], Any]:
-        """`begin` for one tag, as a call without arguments."""
-        return partial(self.begin, tag)
+    def bound_to(self, tag: Tag) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+        """`begin` and `end` for a tag that is used often."""
+        return partial(self.begin, tag), partial(self.end, tag)
 
     def end(self, tag: Tag, token: Any) -> None:
         pass

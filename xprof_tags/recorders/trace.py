@@ -87,8 +87,17 @@ class TraceRecorder(Recorder):
     def begin(self, tag: Tag) -> int:
         return self._now()
 
-    def beginner(self, tag: Tag) -> Callable[[], int]:
-        return self._now
+    def bound_to(self, tag: Tag) -> tuple[Callable[[], int], Callable[[int], None]]:
+        clock, ended, limit = self._now, self._ended, self._limit
+        extend = ended.extend
+
+        def end(token: int) -> None:
+            now = clock()
+            extend((tag, thread.id, token, now))
+            if now > self._due or len(ended) >= limit:
+                self._flush()
+
+        return clock, end
 
     def end(self, tag: Tag, token: int) -> None:
         now, ended = self._now(), self._ended
@@ -174,7 +183,7 @@ class TraceRecorder(Recorder):
 
     def _take_ended(self) -> list[Any]:
         values = self._ended[:]
-        del self._ended[: len(values)]
+        del self._ended[: len(values)]  # Other threads may have added more.
         return values
 
     def _flush(self, values: list[Any] | None = None) -> None:
