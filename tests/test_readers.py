@@ -162,6 +162,7 @@ def test_a_trace_that_is_cut_off_or_has_nothing_says_so(cli):
     Path("cut").write_text(text[: text.index("Iter-3-data")])
     code, out, err = cli("report", "cut")
     assert (code, "3 steps" in out, "cut off in mid-event" in err) == (0, True, True)
+    assert "1 malformed or unknown" in cli("report", write("odd", span("x", 0, 1, cat="User")))[2]
     assert "holds no ranges" in cli("report", write("none"))[2]
     for form in ("table", "html"):
         path = write("zero", step(0, 1, 1), span("x", 1, 1))

@@ -11,7 +11,8 @@ from xprof_tags.analysis.report import Data
 
 
 def explain(run: Run, code: int, journal: _journal.Entries, report: Data | None) -> Iterator[str]:
-    yield from (note for note in run.notes if note.startswith("nsys failed"))
+    if run.failure is not None:
+        yield f"nsys failed: {run.failure}"
     if code:
         yield f"The job ended with exit code {code}."
     if run.nsys and journal[_journal.FORKED]:

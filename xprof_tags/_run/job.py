@@ -112,7 +112,7 @@ def _under_nsys(run: Run, environment: dict[str, str], scratch: str) -> int:
                 code = answers.readline()
                 failed = nsys.wait()
     if failed and code:
-        run.notes[:] = [f"nsys failed: {_nsys.last_words(log.read_bytes())}"]
+        run.failure = _nsys.last_words(log.read_bytes())
     return int(code or failed)
 
 

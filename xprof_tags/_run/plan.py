@@ -25,6 +25,8 @@ class Run:
     environment: dict[str, str]
     folder: str
     notes: list[str]
+    #: What nsys said, if it failed after the job had started.
+    failure: str | None = None
 
     def __str__(self) -> str:
         settings = [f"{name}={shlex.quote(value)}" for name, value in self.environment.items()]

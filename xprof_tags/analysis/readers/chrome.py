@@ -13,6 +13,7 @@ from xprof_tags.analysis.readers.json_events import JsonEvents
 
 #: The newest format of the built-in trace that this release reads.
 FORMAT = 1
+_MERGED = ("cpu_op", "gpu")  # what `--format perfetto` adds for the eye
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
 
 
@@ -30,6 +31,7 @@ class _Reader:
         self.offsets: dict[int, int] = {}
         self.halves: dict[tuple[Any, ...], Event] = {}
         self.framework = FrameworkEvents(trace.names)
+        self.strangers = 0  # events that have no place in a built-in trace
         #: The process and the thread whose window a framework's profiler recorded.
         self.recorded: tuple[int, int] | None = None
 
@@ -37,6 +39,7 @@ class _Reader:
         phase = event.get("ph")
         if phase != "M" and event.get("cat") not in ("user", _names.DOMAIN):
             self.framework.add(event)
+            self.strangers += event.get("cat") not in _MERGED
         elif phase == "X":
             start = nanoseconds(event["ts"])
             self.add_range(event, start, start + nanoseconds(event["dur"]), 0)
@@ -111,6 +114,8 @@ def read(file: File, trace: Trace) -> None:
         base = events.beside.get("baseTimeNanoseconds")
         if type(base) is int and 0 <= base < 2**61:
             framework_offset = base
+    else:
+        malformed += reader.strangers
     for pid, builder in reader.builders.items():
         process = builder.finish(file.path, pid, reader.offsets.get(pid, framework_offset))
         process.cut_short = pid in reader.offsets and not (process.worker or len(process.windows))
@@ -123,6 +128,8 @@ def read(file: File, trace: Trace) -> None:
     if events.cut_off:
         trace.warnings.append(f"{file.path}: it is cut off in mid-event, and was read up to there.")
     if malformed:
-        trace.warnings.append(f"{file.path}: {malformed} malformed events were left out.")
+        trace.warnings.append(
+            f"{file.path}: {malformed} malformed or unknown events were left out."
+        )
     if unended := len(reader.halves) + reader.framework.unended():
         trace.warnings.append(f"{file.path}: {unended} ranges never ended: left out.")
