@@ -55,7 +55,7 @@ def backend(request):
 @pytest.fixture(scope="session", autouse=True)
 def _clean_environment():
     ours = [variable for variable, _ in _config.FIELDS.values()]
-    for variable in (*ours, _config.CONFIG_VARIABLE, *_environment.RANK_VARIABLES):
+    for variable in (*ours, _config.CONFIG_VARIABLE, "COLUMNS", *_environment.RANK_VARIABLES):
         os.environ.pop(variable, None)
 
 

@@ -323,3 +323,24 @@ def test_a_subset_and_an_autograd_function(ranges):
         "Twice.forward",
         "Twice.backward",
     ]
+
+
+def test_a_dataclass_still_equals_its_twin():
+    assert annotate(Frozen()) == Frozen() == annotate(Frozen(), "x") != annotate(Frozen(3))
+    assert {Frozen(): 1}[annotate(Frozen())] == 1
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("tag", [annotate, functools.partial(xprof_tags.annotate_layers, depth=0)])
+def test_modules_whose_class_torch_rewrites(tag, ranges):
+    import torch
+    from torch.nn.utils import parametrizations, parametrize
+
+    graph = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(2, 2)))
+    normed = parametrizations.weight_norm(torch.nn.Linear(2, 2))
+    for each in (graph, normed) * 2:
+        tag(each)
+    graph.recompile()
+    parametrize.remove_parametrizations(normed, "weight")
+    normed(graph(torch.ones(2)))
+    assert [len(record.path) for record in ranges] == [1, 1]

@@ -84,3 +84,19 @@ def test_what_the_machine_explains_is_no_verdict(verdicts, state, times, verdict
     before = loop("a", [{"x": 10, "y": 10}] * 10, machine=quiet)
     after = loop("b", [dict(zip("xy", times, strict=True))] * 10, machine=quiet | state)
     assert verdicts(before, after)["x"] == verdict
+
+
+def test_a_tag_of_every_fourth_step_is_judged_on_those_steps(cli, verdicts):
+    def accumulating(path, ms, count):
+        return loop(
+            path, [{"x": 4, **({"update": ms} if n % 4 == 3 else {})} for n in range(count)]
+        )
+
+    assert verdicts(accumulating("a", 5, 24), accumulating("b", 50, 24))["update"] == "slower"
+    _, out, err = cli("diff", accumulating("a", 5, 12), accumulating("b", 50, 12))
+    assert ("50ms" in out, "for a verdict: update" in err) == (True, True)
+
+
+def test_runs_with_nothing_in_common_say_so(cli):
+    runs = loop("a", [{"x": 1}] * 6), loop("b", [{"x": 1}] * 6, rank=1)
+    assert "nothing was compared" in cli("diff", *runs)[2]

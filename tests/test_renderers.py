@@ -93,3 +93,9 @@ def test_the_page(job, cli, browser):
     assert boxes[0]["height"] / boxes[1]["height"] == pytest.approx(3, rel=0.01)
     assert boxes[1]["bottom"] == pytest.approx(boxes[0]["top"], abs=0.1)
     assert len(set(each("#steps rect", "e.getAttribute('fill')"))) == 5
+
+
+def test_a_narrow_terminal(job, cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    out = cli("report", job)[1]
+    assert (max(map(len, out.splitlines())), "median" in out) == (60, True)

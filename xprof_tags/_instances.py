@@ -6,6 +6,7 @@ weights, and Python looks `__call__` and `__getitem__` up on the class alone.
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -59,7 +60,7 @@ def unwrap_layer_call(layer: Any) -> None:
 
 def _set_plan(obj: object, plan: Mapping[str, Label | None]) -> None:
     kind = type(obj)
-    base = kind.__bases__[0] if _PLAN in vars(kind) else kind
+    base = _unannotated(kind)
     if ("__call__", None) in getattr(base, _PLAN, ()):  # Another library has subclassed ours.
         plan = {method: label for method, label in plan.items() if method != "__call__"}
     key = (base, tuple(sorted(plan.items(), key=lambda item: item[0])))
@@ -85,6 +86,8 @@ def _subclass(base: Any, plan: Plan) -> type:
         "__doc__": base.__doc__,
         "__reduce_ex__": __reduce_ex__,
     }
+    if dataclasses.is_dataclass(base) and vars(base).get("__eq__"):
+        namespace |= {"__eq__": _equality(base), "__hash__": base.__hash__}
     for method, label in plan:
         wrapper = _functions.wrap_method(base, method, label) if label else _layer_call(base)
         namespace[method] = wrapper
@@ -92,6 +95,23 @@ def _subclass(base: Any, plan: Plan) -> type:
     delattr(kind, "__slots__")
     setattr(kind, _PLAN, plan)
     return kind
+
+
+def _equality(base: Any) -> Callable[[object, object], Any]:
+    """A dataclass's own `==` wants the very same class on both sides."""
+    names = [field.name for field in dataclasses.fields(base) if field.compare]
+
+    def __eq__(self: object, other: object) -> Any:
+        answer = base.__eq__(self, other)
+        if answer is NotImplemented and _unannotated(type(other)) is base:
+            return [getattr(self, name) for name in names] == [getattr(other, n) for n in names]
+        return answer
+
+    return __eq__
+
+
+def _unannotated(kind: type) -> type:
+    return kind.__bases__[0] if _PLAN in vars(kind) else kind
 
 
 def rebuild(plan: Plan, make: Callable[..., object], *arguments: object) -> object:

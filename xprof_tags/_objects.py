@@ -7,7 +7,16 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from xprof_tags import _functions, _instances, _log, _names, _registry, _wrappers, colors
+from xprof_tags import (
+    _functions,
+    _instances,
+    _layer_calls,
+    _log,
+    _names,
+    _registry,
+    _wrappers,
+    colors,
+)
 from xprof_tags._functions import Label
 from xprof_tags._ranges import Color
 from xprof_tags._router import Router
@@ -48,6 +57,8 @@ def annotate(
 
     if chosen == ("__call__",) and not _has_python_methods(obj):
         return _wrappers.wrap_callable(obj, label, replace)
+    if chosen == ("__call__",) and hasattr(type(obj), "forward") and _tag_with_hooks(obj, label):
+        return obj
     try:
         if isinstance(obj, type):
             for method, its_label in labels.items():
@@ -62,6 +73,16 @@ def annotate(
             f"so methods={list(chosen)} won't work. Annotate a function that calls it instead."
         ) from error
     return obj
+
+
+def _tag_with_hooks(layer: object, label: Label) -> bool:
+    for backend in _registry.imported():
+        if backend._owns_its_class(layer) and _layer_calls.OWN not in vars(layer):
+            tagger = backend._tagger(False)
+            tagger.remove(layer)
+            tagger.add(layer, label, ())
+            return True
+    return False
 
 
 def _has_python_methods(obj: object) -> bool:

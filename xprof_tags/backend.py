@@ -85,6 +85,10 @@ class Backend:
         """Turn on NVTX ranges for operators. Returns what turns them off."""
         raise Unavailable(f"the {self.name} backend has no switch for operator ranges")
 
+    def _owns_its_class(self, layer: Any) -> bool:
+        """Whether the framework rewrites this layer's class, so that it can't take a subclass."""
+        return False
+
     def _tagger(self, backward: bool) -> Tagger:
         from xprof_tags._layers import Tagger
 

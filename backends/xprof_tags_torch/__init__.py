@@ -61,6 +61,11 @@ class TorchBackend(Backend):
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, torch.nn.Module) else None
 
+    def _owns_its_class(self, layer: Any) -> bool:
+        from xprof_tags_torch.layers import owns_its_class
+
+        return owns_its_class(layer)
+
     def _tagger(self, backward: bool) -> Tagger:
         from xprof_tags_torch.layers import HookTagger
 

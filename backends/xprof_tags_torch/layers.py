@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from torch import jit, nn
+from torch import fx, jit, nn
+from torch.nn.utils import parametrize
 
 from xprof_tags import _compilers, _layer_calls
 from xprof_tags._functions import Label
@@ -18,6 +19,11 @@ from xprof_tags_torch import backward as backward_pass
 _WITHOUT_HOOKS = (jit.ScriptModule, nn.TransformerEncoderLayer)
 
 
+def owns_its_class(layer: Any) -> bool:
+    is_module = isinstance(layer, nn.Module)
+    return is_module and (isinstance(layer, fx.GraphModule) or parametrize.is_parametrized(layer))
+
+
 class HookTagger(Tagger):
     def __init__(self, backward: bool) -> None:
         super().__init__(backward and not backward_pass.WORKS)
@@ -27,7 +33,8 @@ class HookTagger(Tagger):
     def add(self, layer: Any, label: Label, ancestors: tuple[object, ...]) -> None:
         # KeyboardInterrupt skips closing hooks, so the model itself is wrapped: its range's end
         # closes what is left inside.
-        if not ancestors or any(isinstance(each, _WITHOUT_HOOKS) for each in (*ancestors, layer)):
+        unhooked = any(isinstance(each, _WITHOUT_HOOKS) for each in (*ancestors, layer))
+        if (unhooked or not ancestors) and not owns_its_class(layer):
             super().add(layer, label, ancestors)
         else:
             vars(layer)[_layer_calls.HOOKED] = (label, self.kind)

@@ -45,4 +45,9 @@ def _why_empty(run: Run, code: int, journal: _journal.Entries) -> str:
         )
     if run.nsys and not run.left_files():
         return "nsys never saw the window. Install nvtx in the job's Python, or use --tool builtin."
-    return "the window opened, but no range began in it. A Profiler's keywords win over --options."
+    if not run.left_files():
+        return (
+            "the window opened, but nothing was written here. Look above for a recorder's warning, "
+            "and mind that a Profiler's keywords win over these options."
+        )
+    return "the window opened, but no range began in it. Ranges in compiled code give nothing."

@@ -84,7 +84,7 @@ def make(
             raise ConfigError(f"{wanted}: {why}.")
         if nsys:
             notes.append(f"{why}, so the built-in trace is used.")
-        if not settings.record:
+        if not (settings.record or record):
             values["record"] = "trace"
     environment = {_config.FIELDS[key][0]: str(value) for key, value in values.items()}
     return Run(command, prefix, environment, folder, notes)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MIN_STEPS = 6
 #: The least change that counts, unless a gate asks for less.
 TOLERANCE = 0.1
+_MACHINE, _RARE = "the machine was slower or busy", "it ran in too few steps"
 _FLOOR_NS, _FLOOR_OF_STEP = 100_000, 0.01
 
 
@@ -40,7 +41,11 @@ def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Da
                 f"The {name} run has {count} steps, and a verdict needs {MIN_STEPS}. Widen the "
                 "window, or name a range that marks the steps with --step-tag."
             )
-    if doubted := sum(tag["doubt"] is not None for tag in tags):
+    if not sides[0].keys() & sides[1].keys():
+        warnings.append("The runs have no tag in common on any rank, so nothing was compared.")
+    if rare := [t["name"] for t in tags if t["doubt"] == _RARE]:
+        warnings.append(f"Run in too few of the steps for a verdict: {', '.join(rare[:10])}.")
+    if doubted := sum(tag["doubt"] == _MACHINE for tag in tags):
         warnings.append(
             f"The machine was slower or busy in one run, which may explain the change in "
             f"{counted(doubted, 'tag')}. Repeat that run on a quiet machine."
@@ -53,12 +58,17 @@ def _tag(before: tuple[Rank, Row] | None, after: tuple[Rank, Row] | None, tolera
         np.sort(side[0].step_times(side[1])) if side else np.zeros(0, np.int64)
         for side in (before, after)
     ]
+    if all(2 * np.count_nonzero(each) <= len(each) for each in times if len(each)):
+        # Such as an optimizer with accumulation: its median over all steps would say nothing.
+        times = [each[each > 0] if each.any() else each for each in times]
     old, new = (float(np.median(each)) if len(each) else None for each in times)
     doubt = None
     if before is None or after is None:
         verdict = "added" if before is None else "removed"
     elif min(map(len, times)) < MIN_STEPS:
         verdict = "inconclusive"
+        if min(len(before[0].step_ns), len(after[0].step_ns)) >= MIN_STEPS:
+            doubt = _RARE
     else:
         floor = max(_FLOOR_NS, _FLOOR_OF_STEP * float(np.median(before[0].step_ns)))
         verdict = _verdict(times[0], times[1], tolerance, floor)
@@ -68,7 +78,7 @@ def _tag(before: tuple[Rank, Row] | None, after: tuple[Rank, Row] | None, tolera
             if high <= low * _machines_part(quick[0], slow[0]) and not _rest_held(
                 quick, slow[0], floor
             ):
-                verdict, doubt = "inconclusive", "the machine was slower or busy"
+                verdict, doubt = "inconclusive", _MACHINE
     either = after or before
     assert either is not None
     return {
@@ -97,8 +107,6 @@ def _verdict(before: Ints, after: Ints, tolerance: float, floor: float) -> str:
     if _is_slower(after, before, tolerance, floor):
         return "faster"
     low, high = sorted((float(np.median(before)), float(np.median(after))))
-    if not high and (before.any() or after.any()):
-        return "inconclusive"  # It runs in too few of the steps to have a median.
     return "same" if high - low < max(low * tolerance, floor) else "inconclusive"
 
 

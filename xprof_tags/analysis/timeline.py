@@ -70,6 +70,13 @@ def prepare(trace: Trace, selection: Selection) -> list[Timeline]:
     numbers = np.concatenate([[], *(timeline.steps.number for timeline in timelines)])
     if selection.tag is not None and not len(numbers):
         raise TraceError(f"{files}: no range is named {selection.tag!r}, so it marks no steps.")
+    stepped = [t.steps for t in timelines if len(t.steps) and selection.tag is not None]
+    inside = sum(int((steps.end - steps.start).sum()) for steps in stepped)
+    if 2 * inside < (whole := sum(int(steps.end[-1] - steps.start[0]) for steps in stepped)):
+        trace.warnings.append(
+            f"{1 - inside / whole:.0%} of the time lies between the {selection.tag!r} ranges, and "
+            "so counts in no share or finding. Look also without --step-tag."
+        )
     trainers = {id(t): _trainer_of(t, timelines) if t.process.worker else t for t in timelines}
     if selection.span is not None:
         if not selection.holds(numbers).any():

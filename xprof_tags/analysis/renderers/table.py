@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import TextIO
 
@@ -21,7 +22,7 @@ _MORE = "--all shows them"
 class _Screen:
     def __init__(self, out: TextIO, everything: bool) -> None:
         # Markup and emoji codes are off, since tag names are users' text.
-        width = None if out.isatty() else 120
+        width = None if out.isatty() or "COLUMNS" in os.environ else 120
         self.console = Console(file=out, markup=False, emoji=False, highlight=False, width=width)
         self.everything = everything
         self._encoding = out.encoding or "utf-8"
@@ -40,7 +41,10 @@ class _Screen:
         return text
 
     def say(self, words: str, style: str | None = None, *, one_line: bool = False) -> None:
-        self.console.print(self.text(words, self.console.width if one_line else None), style=style)
+        width = self.console.width
+        for line in self.text(words, width if one_line else None).wrap(self.console, width):
+            line.rstrip()
+            self.console.print(line, style=style)
 
     def grid(self, headings: list[str], lines: Iterable[list[str]]) -> None:
         """The first column has names, and gives way to the others."""
