@@ -1,5 +1,6 @@
 """xprof-tags run --steps 10:30 -- python examples/train_paddle.py"""
 
+import numpy.random  # noqa: F401 (after Paddle 2.6 has loaded, this import crashes)
 import paddle
 from paddle import nn
 

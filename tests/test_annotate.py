@@ -246,7 +246,9 @@ def test_a_frameworks_layer(kit, ranges):
     output, twin = kit.array(first(kit.tensor())), copy.deepcopy(first)
     kit.zero(twin)
     assert not kit.array(twin(kit.tensor())).any()
-    for each in (first, pickle.loads(pickle.dumps(first))):
+    # Paddle 2.6 can't pickle a layer at all.
+    old_paddle = hasattr(kit, "paddle") and kit.paddle.__version__ < "3"
+    for each in (first, copy.deepcopy(first) if old_paddle else pickle.loads(pickle.dumps(first))):
         assert same([kit.array(each(kit.tensor()))], [output])
     assert len(ranges) == 5
     assert set(paths(ranges)) == {"net"}

@@ -291,9 +291,8 @@ def test_auto_takes_the_framework_whatever_the_order_of_imports(backend):
     assert counts(report) == {"imports": 1, "decorated at import": 1}
 
 
-def test_the_demo_trains_and_reports(backend, cli):
-    code, out, _ = cli("demo", "--backend", backend)
-    assert code == 0
+def test_the_demo_trains_and_reports(backend):
+    out = run(sys.executable, "-m", "xprof_tags", "demo", "--backend", backend).stdout
     before, after = out.split("the loss went from ")[1].split(".\n")[0].split(" to ")
     assert float(after) < float(before)
     report = analysis.load(out.split("The trace is ")[1].strip())

@@ -28,7 +28,7 @@ def cases():
             yield pytest.param(page, need, marks=marks, id=f"{page.stem} {need}".strip())
 
 
-@pytest.mark.parametrize(("page", "need"), cases())
+@pytest.mark.parametrize(("page", "need"), list(cases()))
 def test_code_blocks(page, need):
     Path("examples").symlink_to(ROOT / "examples")
     if need == "torch":

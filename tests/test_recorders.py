@@ -3,6 +3,7 @@
 import json
 import os
 import pstats
+import shutil
 import sys
 import threading
 import time
@@ -15,12 +16,32 @@ from support import REQUIRED, counts, nsys_events, python, rows, script, trace_f
 from xprof_tags import Profiler, _demo, analysis
 
 
+def lacks_a_driver(backend):
+    """On their CUDA builds, Paddle's and MXNet's own profilers raise without one."""
+    return "hooks" in REQUIRED and backend != "torch" and not shutil.which("nvidia-smi")
+
+
+@pytest.fixture
+def profilable(kit, backend):
+    if lacks_a_driver(backend):
+        pytest.skip("this build's own profiler needs a GPU")
+    return kit
+
+
+def test_a_profiler_that_needs_a_gpu_says_so_and_leaves_the_trace(kit, backend, said):
+    play("tags_alone", backend=backend, record="trace,framework")
+    assert len(said("record=framework is off")) == lacks_a_driver(backend)
+    assert counts(analysis.load("xprof_out")) == {"work": 2}
+
+
 def framework_files(backend):
     return sorted(Path("xprof_out").glob(f"*.{backend}.json"))
 
 
 @pytest.mark.parametrize("name", [name for name, (_, lines) in SCENARIOS.items() if lines])
-def test_the_frameworks_trace_has_the_built_in_traces_tags_and_counts(kit, backend, name, said):
+def test_the_frameworks_trace_has_the_built_in_traces_tags_and_counts(
+    profilable, backend, name, said
+):
     play(name, backend=backend, record="trace,framework")
     assert not said("record=")
     assert os.listdir() == ["xprof_out"]
@@ -34,8 +55,8 @@ def test_the_frameworks_trace_has_the_built_in_traces_tags_and_counts(kit, backe
     assert len(set(steps)) == 1
 
 
-def test_times_operators_threads_and_awkward_names(kit, backend, cli):
-    net, long = kit.net(), "long " * 60
+def test_times_operators_threads_and_awkward_names(profilable, backend, cli):
+    net, long = profilable.net(), "long " * 60
 
     def elsewhere():
         with prof.range("elsewhere"):
@@ -46,7 +67,7 @@ def test_times_operators_threads_and_awkward_names(kit, backend, cli):
             with prof.range("sleep"):
                 time.sleep(0.02)
             with prof.range("forward"), prof.range(long):
-                net(kit.tensor())
+                net(profilable.tensor())
             (thread := threading.Thread(target=elsewhere)).start()
             thread.join()
     report = analysis.load("xprof_out")
@@ -64,12 +85,12 @@ def test_times_operators_threads_and_awkward_names(kit, backend, cli):
     assert "Top operators of" in cli("diff", "xprof_out", "xprof_out")[1]
 
 
-def test_names_in_the_file_are_the_true_ones(kit, backend):
+def test_names_in_the_file_are_the_true_ones(profilable, backend):
     play("any_name", backend=backend, record="framework")
     assert set(rows(analysis.load("xprof_out"))) == set(NAMES.values())
 
 
-def test_ranges_that_close_out_of_order_cost_no_file(kit, backend):
+def test_ranges_that_close_out_of_order_cost_no_file(profilable, backend):
     with Profiler(enabled=True, backend=backend, record="framework") as prof:
         prof.start()
         first, second = prof.range("first"), prof.range("second")
@@ -98,7 +119,7 @@ THEIRS = {
 
 
 @pytest.mark.parametrize("first", ["theirs", "ours"])
-def test_the_users_own_profiler_has_the_right_of_way(kit, backend, first):
+def test_the_users_own_profiler_has_the_right_of_way(profilable, backend, first):
     start, stop = THEIRS[backend]
     lines = [start, "prof.profile_setup(0)"][:: 1 if first == "theirs" else -1]
     job = f"""
@@ -174,7 +195,9 @@ def test_a_profile_py_that_hides_the_standard_one_is_named_and_the_rest_goes_on(
     assert counts(analysis.load("xprof_out")) == {"data": 4}
 
 
-def test_a_framework_trace_that_cant_be_written_leaves_the_training_going(kit, backend, said):
+def test_a_framework_trace_that_cant_be_written_leaves_the_training_going(
+    profilable, backend, said
+):
     with Profiler(enabled=True, backend=backend, record="framework,cprofile", stop_step=1) as prof:
         prof.profile_setup(0)
         os.rmdir("xprof_out")
@@ -187,7 +210,7 @@ def test_a_framework_trace_that_cant_be_written_leaves_the_training_going(kit, b
     assert len(os.listdir("xprof_out")) == 2
 
 
-def test_the_demos_model_can_be_compared_across_recorders(kit, backend, cli):
+def test_the_demos_model_can_be_compared_across_recorders(profilable, backend, cli):
     for record in ("trace", "framework"):
         with Profiler(enabled=True, record=record, output_dir=record, start_step=50) as prof:
             _demo.train(_demo.make_model(backend), prof)
@@ -207,7 +230,7 @@ def test_operator_ranges_are_there_for_just_the_window(kit, backend, tmp_path):
                 kit.array(net(kit.tensor()))
     """)
     path, done = under_nsys(tmp_path, job)
-    works = "hooks" in REQUIRED and backend != "mxnet"
+    works = "hooks" in REQUIRED and backend != "mxnet" and not lacks_a_driver(backend)
     assert (done.stdout + done.stderr).count("operators is off") == (not works)
     if works:
         events = nsys_events(path)

@@ -189,12 +189,15 @@ RANKS = """
     prof = xprof_tags.Profiler()
     for step, _ in prof.steps(range(4)):
         with prof.range("work"):
+            # The window that triggers the capture is the one that ends it.
+            while step == 0 and sys.argv[1] == "1" and not os.path.exists("first is inside"):
+                time.sleep(0.01)
             while step == 2 and sys.argv[1] == "1" and not os.path.exists("first is done"):
                 time.sleep(0.01)
             while step == 2 and sys.argv[1] == "0" and not os.path.exists("second is inside"):
                 time.sleep(0.01)
-        if step == 1 and sys.argv[1] == "1":
-            open("second is inside", "w").close()
+        if step == 1:
+            open(["first", "second"][int(sys.argv[1])] + " is inside", "w").close()
     time.sleep(2 * (sys.argv[1] == "0"))
     open("first is done", "w").close()
 """

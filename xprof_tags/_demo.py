@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.random import default_rng  # now: after Paddle 2.6 has loaded, this import crashes
 
 from xprof_tags import ConfigError, Profiler, _config, _registry, colors
 
@@ -41,7 +42,7 @@ def train(model: Model, prof: Profiler) -> list[float]:
 
 def batches() -> Iterator[tuple[Any, Any]]:
     """Points scattered around one centre for each class."""
-    random = np.random.default_rng(0)
+    random = default_rng(0)
     centres = random.normal(0, 0.06, (CLASSES, FEATURES))
     for _ in range(STEPS):
         labels = random.integers(CLASSES, size=BATCH)
@@ -51,7 +52,7 @@ def batches() -> Iterator[tuple[Any, Any]]:
 
 class NumpyModel:
     def __init__(self, sizes: tuple[int, int, int], learning_rate: float) -> None:
-        random = np.random.default_rng(1)
+        random = default_rng(1)
         shapes = (sizes[:2], sizes[1:])
         self.weights = [random.normal(0, s[0] ** -0.5, s).astype(np.float32) for s in shapes]
         self.learning_rate = learning_rate
