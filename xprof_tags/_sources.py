@@ -32,8 +32,8 @@ class Source:
         return (self.plain, name) if color is None else (self.colored, (name, color))
 
     def range(self, name: object, color: Color) -> Range:
-        if color is None and type(name) is str and name in self.plain:
-            return self.plain.get(name) or self.make(name, color)
+        if color is None and type(name) is str and (found := self.plain.get(name)):
+            return found
         cache, key = self.place(name, color)
         if cache is None:
             return self.make(name, color)

@@ -117,7 +117,8 @@ class Window:
         with self._lock:
             if self.session is not None:
                 self.session.start_profiler()
-            if not self.on or self.session is not None:
+                return
+            if not self.on:
                 return
             late = self.step is not None and self.step >= self._stop
             self.bounds = (-_INFINITY, _INFINITY if late else self._stop)
@@ -186,11 +187,10 @@ class Window:
             self._hooks = None
             self._hooks = self.hooks
         _log.info(f"The window opens{self._when()}, with the {self._hooks.backend.name} backend.")
-        self.session = Session(
-            self._router, self.settings, self._hooks, self.rank(), None, hold_cuda_back
-        )
+        rank = self.rank()
+        self.session = Session(self._router, self.settings, self._hooks, rank, None, hold_cuda_back)
         self.has_opened = True
-        _journal.note(_journal.OPENED, self.rank())
+        _journal.note(_journal.OPENED, rank)
         return self.session
 
     def _shut(self) -> None:

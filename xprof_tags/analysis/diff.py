@@ -26,11 +26,10 @@ _FLOOR_NS, _FLOOR_OF_STEP = 100_000, 0.01
 def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Data:
     sides = [{row.key: (r, row) for r in run.ranks for row in r.rows} for run in (before, after)]
     order = {key: place for place, key in enumerate({**sides[1], **sides[0]})}
-    places = {(key.rank, key.worker, key.path): place for key, place in order.items()}
 
     def in_tree(key: Key) -> tuple[int, bool, list[int]]:
         ancestors = (key.path[: depth + 1] for depth in range(len(key.path)))
-        return key.rank, key.worker, [places[key.rank, key.worker, path] for path in ancestors]
+        return key.rank, key.worker, [order[Key(key.rank, key.worker, path)] for path in ancestors]
 
     tags = [_tag(sides[0].get(k), sides[1].get(k), tolerance) for k in sorted(order, key=in_tree)]
     warnings = before.trace.warnings + after.trace.warnings

@@ -66,7 +66,8 @@ def _steady(rank: Rank) -> slice:
 
 def _steady_share(rank: Rank, times: Ints) -> float:
     """The part of the steady steps that `times` take, or 0 if that is next to no time."""
-    times, took = times[_steady(rank)], rank.step_ns[_steady(rank)]
+    steady = _steady(rank)
+    times, took = times[steady], rank.step_ns[steady]
     return float(times.sum() / took.sum()) if len(took) and times.mean() >= _FLOOR_NS else 0
 
 

@@ -44,10 +44,7 @@ def find_steps(
 ) -> tuple[Ranges, Steps, Mask]:
     """The ranges that give rows, the steps, and which of those ranges are themselves steps."""
     present = np.flatnonzero(np.bincount(ranges.name)).tolist()
-    numbers = np.full(len(names), NONE)
-    for index in present:
-        if found := _PROFILER_STEP.fullmatch(names[index]):
-            numbers[index] = int(found[1])
+    numbers = _numbers_in_names(_PROFILER_STEP, names, present)
     marked = ranges.take(is_marker := numbers[ranges.name] != NONE)
     if len(marked):
         ranges = ranges.take(~is_marker)
@@ -68,15 +65,19 @@ def find_steps(
     return ranges, steps, is_step
 
 
-def _gather_numbered(ranges: Ranges, names: Names, present: list[int], tag: str) -> None:
-    """Take `Batch 7` as the tag `Batch` of step 7."""
-    pattern, numbers = (
-        re.compile(re.escape(tag) + r"[\s#:_-]*([0-9]{1,18})"),
-        np.full(len(names), NONE),
-    )
+def _numbers_in_names(pattern: re.Pattern[str], names: Names, present: list[int]) -> Ints:
+    """For each name, the number in the pattern's group, or NONE if it doesn't match."""
+    numbers = np.full(len(names), NONE)
     for index in present:
         if found := pattern.fullmatch(names[index]):
             numbers[index] = int(found[1])
+    return numbers
+
+
+def _gather_numbered(ranges: Ranges, names: Names, present: list[int], tag: str) -> None:
+    """Take `Batch 7` as the tag `Batch` of step 7."""
+    pattern = re.compile(re.escape(tag) + r"[\s#:_-]*([0-9]{1,18})")
+    numbers = _numbers_in_names(pattern, names, present)
     chosen = numbers[ranges.name] != NONE
     ranges.step[chosen] = numbers[ranges.name[chosen]]
     ranges.name[chosen] = names.add(tag)

@@ -196,10 +196,10 @@ def _add_shares(rank: Rank, tree: Tree) -> None:
     inner = np.zeros(size, bool)
     for part in rank.trainers:
         timeline, ranges = part.timeline, part.timeline.ranges
-        training = ranges.thread == timeline.thread
-        start, end = timeline.span()
         if len(rank.step_ns) and not len(timeline.steps):
             continue
+        training = ranges.thread == timeline.thread
+        start, end = timeline.span()
         # On a clock that runs only during steps, and as a union, so that no share exceeds 1.
         order = part.by_row[0]
         begins = intervals.clock(start, end, ranges.start)[order]
