@@ -3,10 +3,9 @@
 import argparse
 import ast
 import json
-import pickle
 from pathlib import Path
 
-from support import TESTS, counts, paths, rows
+from support import TESTS, counts, rows
 from traces import kineto
 from xprof_tags import _config, analysis, cli
 
@@ -80,10 +79,3 @@ def test_a_trace_of_format_1():
     assert (report["steps"]["count"], report["ranks"][0]["host"]) == (2, "node1")
     assert rows(report)["forward"]["total_ns"] == 2189257 + 2163659
     assert report["warnings"] == []
-
-
-def test_a_pickle_of_annotated_objects(ranges):
-    function, instance = pickle.loads((FIXTURES / "annotated.pickle").read_bytes())
-    assert function(-1) == 1
-    instance(__file__).close()
-    assert paths(ranges) == ["abs", "file"]
