@@ -15,7 +15,8 @@ from hypothesis import settings
 
 from kits import KITS
 from support import FRAMEWORKS, REQUIRED, depth, reset
-from xprof_tags import _config, _environment, testing
+from xprof_tags import _config, testing
+from xprof_tags._base import environment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,7 +56,7 @@ def backend(request):
 @pytest.fixture(scope="session", autouse=True)
 def _clean_environment():
     ours = [variable for variable, _ in _config.FIELDS.values()]
-    for variable in (*ours, _config.CONFIG_VARIABLE, "COLUMNS", *_environment.RANK_VARIABLES):
+    for variable in (*ours, _config.CONFIG_VARIABLE, "COLUMNS", *environment.RANK_VARIABLES):
         os.environ.pop(variable, None)
 
 

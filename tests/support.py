@@ -10,12 +10,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from xprof_tags import _log, _stack
+from xprof_tags import _stack
+from xprof_tags._base import log
 from xprof_tags._router import ROUTER
 
 FRAMEWORKS = ("torch", "paddle", "mxnet")
 REQUIRED = set(os.environ.get("XPROF_TAGS_TEST_REQUIRE", "").split(","))
 TESTS = Path(__file__).parent
+JOBS = TESTS / "jobs"
 NSYS_FLAGS = ["profile", "-s", "none", "--cpuctxsw=none", "-f", "true"]
 
 
@@ -29,11 +31,12 @@ def reset():
         ROUTER._beacon.unlink()
     ROUTER.window = ROUTER._beacon = None
     ROUTER.refresh()
-    _log._said.clear()
+    log._said.clear()
 
 
 def run(*command, code=0, cwd=None, **env):
-    path = os.pathsep.join([str(TESTS), env.pop("PYTHONPATH", "")]).rstrip(os.pathsep)
+    folders = [str(TESTS), env.pop("PYTHONPATH", ""), os.environ.get("PYTHONPATH", "")]
+    path = os.pathsep.join(filter(None, folders))
     done = subprocess.run(
         [str(part) for part in command],
         env={**os.environ, "PYTHONPATH": path, **{k: str(v) for k, v in env.items()}},
@@ -44,6 +47,11 @@ def run(*command, code=0, cwd=None, **env):
     )
     assert code is None or done.returncode == code, done.stdout + done.stderr
     return done
+
+
+def job(name, *arguments, **options):
+    """Runs the program `jobs/NAME.py` in a new Python."""
+    return run(sys.executable, JOBS / f"{name}.py", *arguments, **options)
 
 
 def script(source, name="job.py"):

@@ -9,7 +9,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 
-from xprof_tags import __version__, _config, _fallbacks, _log, _nsys, _registry
+from xprof_tags import __version__, _config, _fallbacks, _registry
+from xprof_tags._base import log, nsys_program
 
 _PREFIX = "xprof_tags doctor: "  # sets our lines apart from what a framework prints
 _TIMEOUT_S = 180
@@ -23,9 +24,9 @@ def examine() -> Iterator[str]:
         yield "settings: " + (", ".join(given) or "the defaults")
     except _config.ConfigError as error:
         yield f"settings: {error}"
-    if (nsys := _nsys.find()) is None:
+    if (nsys := nsys_program.find()) is None:
         yield "nsys: not found on PATH. The built-in trace works without it."
-    elif (version := _nsys.version(nsys)) is None:
+    elif (version := nsys_program.version(nsys)) is None:
         yield f"nsys: {nsys} won't run or won't give its version"
     else:
         yield f"nsys: {version[0]}.{version[1]}, at {nsys}"
@@ -58,7 +59,7 @@ def _probe(name: str) -> Iterator[str]:
     try:
         backend = _registry.load(name)
     except Exception as error:
-        yield f"{name}: installed, but won't import ({_log.cause(error)})"
+        yield f"{name}: installed, but won't import ({log.cause(error)})"
         return
     trials: dict[str, Callable[[], object]]
     if name == _registry.NO_FRAMEWORK:
@@ -82,7 +83,7 @@ def _probe(name: str) -> Iterator[str]:
         except _fallbacks.Unavailable as error:
             yield f"  {kind}: not live ({error})"
         except Exception as error:
-            yield f"  {kind}: not live ({_log.cause(error)})"
+            yield f"  {kind}: not live ({log.cause(error)})"
 
 
 def _both(first: Callable[[], object], second: Callable[[], object]) -> Callable[[], object]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from xprof_tags import _log
+from xprof_tags._base import log
 
 #: The `nvtx` package keeps every name for good, at about 1 kB each.
 NAME_LIMIT = 10_000
@@ -41,7 +41,7 @@ def admits(name: str) -> bool:
     """Whether the package may be given `name` as it is."""
     if name in _registered or len(_registered) < NAME_LIMIT:
         return True
-    _log.warn_once(
+    log.warn_once(
         "names",
         f"{NAME_LIMIT:,} distinct names have gone through the nvtx package, which keeps each for "
         "good. New ones lose their colour, or else their 'Iter-N-'. Narrow the window, or keep "

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from xprof_tags import _environment, _fallbacks, _log, _names
+from xprof_tags import _fallbacks
+from xprof_tags._base import environment, log, names
 from xprof_tags.backend import Backend, _overrides
 
 Call = Callable[[], Any]
@@ -47,10 +48,10 @@ class Hook:
         self.used = False
 
     def fail(self, error: Exception) -> None:
-        why = str(error) if isinstance(error, _fallbacks.Unavailable) else _log.cause(error)
+        why = str(error) if isinstance(error, _fallbacks.Unavailable) else log.cause(error)
         self.problem = f"failed: {why}"
         if self.outcome:
-            _log.warn_once(self.title, f"{self.title} can't be used ({why}). {self.outcome}")
+            log.warn_once(self.title, f"{self.title} can't be used ({why}). {self.outcome}")
 
     def status(self) -> str:
         return self.problem or ("live" if self.used else "untried")
@@ -68,7 +69,7 @@ class Hooks:
         self.backend = backend
         self.rank = 0
         self._worker = worker
-        self._idle = None if _environment.tool_attached() else _NO_TOOL
+        self._idle = None if environment.tool_attached() else _NO_TOOL
         self._chains = {
             "range": self._nvtx_chain("range_push", "range_pop", "push_range", "pop_range"),
             "start/end range": self._nvtx_chain(
@@ -133,7 +134,7 @@ class Hooks:
     def _domain_hook(self) -> Hook:
         def prepare(event: tuple[str, str, int | None]) -> Call:
             method, name, payload = event
-            call = getattr(_fallbacks.domain(_names.DOMAIN), method)
+            call = getattr(_fallbacks.domain(names.DOMAIN), method)
             # Each event tells its rank, since a capture may miss a rank's first ones.
             rank = self.rank % 2**31 + 1
             return partial(call, message=name, color=0xFF93A1A1, category=rank, payload=payload)
@@ -141,7 +142,7 @@ class Hooks:
         return Hook(
             "the nvtx package",
             prepare,
-            lambda handle: _fallbacks.domain(_names.DOMAIN).end_range(handle),
+            lambda handle: _fallbacks.domain(names.DOMAIN).end_range(handle),
             "The tool won't see the window, the steps or colours that the framework can't draw.",
             self._idle,
         )
@@ -210,9 +211,9 @@ class Hooks:
             raise
         except Exception as error:
             self._can_sync = False
-            _log.warn_once(
+            log.warn_once(
                 "sync",
-                f"Waiting for {self.backend.name} failed ({_log.cause(error)}), so `sync` is off "
+                f"Waiting for {self.backend.name} failed ({log.cause(error)}), so `sync` is off "
                 "and ranges show only the time to queue their work.",
             )
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from xprof_tags import _instances, _layer_calls, _log, _names, _registry
+from xprof_tags import _instances, _layer_calls, _registry
+from xprof_tags._base import log, names
 from xprof_tags._functions import Label
 from xprof_tags._router import ROUTER, Router
 from xprof_tags.backend import Backend
@@ -17,7 +18,7 @@ class Tagger:
     def __init__(self, backward: bool) -> None:
         self.kind = _layer_calls.LayerCall
         if backward:
-            _log.warn_once(
+            log.warn_once(
                 "backward",
                 "This framework has no hook for a layer's backward pass, so layers get forward "
                 "ranges only. backward=True works on PyTorch 2.3 and later.",
@@ -43,7 +44,7 @@ class LayerTags:
         self._layers: list[object] = []
         for name, layer, ancestors in _walk(backend, model, depth):
             self._tagger.remove(layer)  # a second call replaces the first's tags
-            self._tagger.add(layer, Label(router, _names.text(name), None), ancestors)
+            self._tagger.add(layer, Label(router, names.text(name), None), ancestors)
             self._layers.append(layer)
 
     def remove(self) -> None:

@@ -7,16 +7,8 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from xprof_tags import (
-    _functions,
-    _instances,
-    _layer_calls,
-    _log,
-    _names,
-    _registry,
-    _wrappers,
-    colors,
-)
+from xprof_tags import _functions, _instances, _layer_calls, _registry, _wrappers, colors
+from xprof_tags._base import log, names
 from xprof_tags._functions import Label
 from xprof_tags._ranges import Color
 from xprof_tags._router import Router
@@ -44,7 +36,7 @@ def annotate(
     if name is None:
         name = getattr(obj, "__qualname__", None)
         name = name if isinstance(name, str) else type(obj).__name__
-    label = Label(router, _names.text(name), colors._parse(color))
+    label = Label(router, names.text(name), colors._parse(color))
     labels = {
         method: label._replace(name=f"{label.name}.{method}") if len(chosen) > 1 else label
         for method in chosen
@@ -69,7 +61,7 @@ def annotate(
         if chosen == ("__call__",):
             return _wrappers.wrap_callable(obj, label, replace)
         raise TypeError(
-            f"The methods of this {type(obj).__name__} can't be replaced ({_log.cause(error)}), "
+            f"The methods of this {type(obj).__name__} can't be replaced ({log.cause(error)}), "
             f"so methods={list(chosen)} won't work. Annotate a function that calls it instead."
         ) from error
     return obj

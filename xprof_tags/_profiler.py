@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeVar, cast
 
-from xprof_tags import _compilers, _environment, _log, _stack
+from xprof_tags import _compilers, _stack
+from xprof_tags._base import environment, log
 from xprof_tags._config import Settings, resolve
 from xprof_tags._ranges import Color, Handle, Range
 from xprof_tags._router import MUTE, ROUTER, Router, whole
@@ -74,7 +75,7 @@ class Annotations:
         if isinstance(handle, Handle):
             handle.end()
         else:
-            _log.warn_once("handle", "range_end() takes what range_start() returned.")
+            log.warn_once("handle", "range_end() takes what range_start() returned.")
 
     def mark(self, name: object, color: Color = None) -> None:
         """Mark an instant."""
@@ -185,7 +186,7 @@ class Profiler(Annotations):
                 ROUTER.refresh()
             window.move(step)
         elif window.closed and window.settings.enabled and ROUTER.window is not window:
-            _log.warn_once(
+            log.warn_once(
                 "replaced",
                 "A step was reported to a Profiler that a newer one has replaced, so it moves no "
                 "window. Report steps to the newest Profiler.",
@@ -295,7 +296,7 @@ class Profiler(Annotations):
         lines = [
             f"backend: {self.backend}",
             f"window: {window.describe()}, now {'open' if self.active else 'shut'}",
-            f"NVTX tool: {'attached' if _environment.tool_attached() else 'none'}",
+            f"NVTX tool: {'attached' if environment.tool_attached() else 'none'}",
         ]
         lines += [f"{kind}, by {hook}: {status}" for kind, hook, status in window.hooks.statuses()]
         return "\n".join(lines)

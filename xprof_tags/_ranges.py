@@ -5,7 +5,8 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from xprof_tags import _log, _names, _stack, colors
+from xprof_tags import _stack, colors
+from xprof_tags._base import log, names
 from xprof_tags._hooks import NOWHERE, Call, Hook, finish
 from xprof_tags._stack import Entry, thread
 
@@ -84,7 +85,7 @@ class _AsyncRange(Range):
                 if handle is not None:
                     handle.end()
                 return
-        _log.warn_once(
+        log.warn_once(
             "task",
             "An `async with` range ended in another task than it began in, so it stays open "
             "until the window closes. Use range_start() and range_end() to cross tasks.",
@@ -134,7 +135,7 @@ class LiveRange(_AsyncRange):
         self.color = color
         self.session = session
         self.step: int | None = None
-        self.stem = self.label = "(unnamed)" if name is None else _names.text(name)
+        self.stem = self.label = "(unnamed)" if name is None else names.text(name)
         self.rgb = None if color is None else colors._parse(color)
         if self.rgb is None and session.settings.auto_color:
             self.rgb = colors.for_name(self.stem)

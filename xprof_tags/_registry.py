@@ -6,7 +6,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
-from xprof_tags import _log
+from xprof_tags._base import log
 from xprof_tags.backend import Backend
 
 if TYPE_CHECKING:
@@ -62,9 +62,9 @@ def imported() -> list[Backend]:
             try:
                 backends.append(load(name))
             except Exception as error:
-                _log.warn_once(
+                log.warn_once(
                     f"load {name}",
-                    f"{name} is imported, but its backend won't load ({_log.cause(error)}), so "
+                    f"{name} is imported, but its backend won't load ({log.cause(error)}), so "
                     "it isn't used. `xprof-tags doctor` shows what works here.",
                 )
     return backends

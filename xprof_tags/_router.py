@@ -9,17 +9,8 @@ import sys
 import threading
 from typing import Any
 
-from xprof_tags import (
-    _config,
-    _environment,
-    _fallbacks,
-    _journal,
-    _log,
-    _names,
-    _registry,
-    _stack,
-    _workers,
-)
+from xprof_tags import _config, _fallbacks, _registry, _stack, _workers
+from xprof_tags._base import environment, log, names, run_journal
 from xprof_tags._ranges import Color, Range
 from xprof_tags._sources import Sleeper, Source
 from xprof_tags._window import Window
@@ -34,8 +25,8 @@ def whole(step: Any) -> int | None:
             return index
     except Exception:
         pass
-    _log.warn_once(
-        "step", f"The step {_names.text(step)!r} isn't a whole number, so it moves no window."
+    log.warn_once(
+        "step", f"The step {names.text(step)!r} isn't a whole number, so it moves no window."
     )
     return None
 
@@ -84,7 +75,7 @@ class ProcessRouter(Router):
         """A window for `settings`, whose `backend` came from `origin`."""
         on = settings.enabled
         if on is None:
-            on = _environment.tool_attached() or bool(self.listeners)
+            on = environment.tool_attached() or bool(self.listeners)
         if self.listeners and settings.record is None:
             settings = settings._replace(record=())  # `testing.capture()` counts as a tool
         backend = None
@@ -94,7 +85,7 @@ class ProcessRouter(Router):
             except Exception as error:
                 raise _config.ConfigError(
                     f"backend={settings.backend!r}, from {origin or 'a copy'}, won't load "
-                    f"({_log.cause(error)}). Mend its install, or use 'auto' or 'nvtx'."
+                    f"({log.cause(error)}). Mend its install, or use 'auto' or 'nvtx'."
                 ) from error
         return Window(self, settings, on=on, backend=backend)
 
@@ -108,8 +99,8 @@ class ProcessRouter(Router):
             old.close()
         self.window = window
         if window.on:
-            _journal.note(_journal.ON)
-            _log.info(f"Profiling is on, with a window {window.describe()}.")
+            run_journal.note(run_journal.ON)
+            log.info(f"Profiling is on, with a window {window.describe()}.")
         self.refresh()
         return True
 
@@ -122,7 +113,7 @@ class ProcessRouter(Router):
                         settings, origins = _config.resolve({})
                         window = self.make_window(settings, origins.get("backend"))
                     except _config.ConfigError as error:
-                        _log.warn_once("implicit", f"{error} Profiling is off.")
+                        log.warn_once("implicit", f"{error} Profiling is off.")
                         window = Window(self, _config.Settings(), on=False)
                     self.install(window)
         assert self.window is not None
@@ -172,7 +163,7 @@ class ProcessRouter(Router):
         if session is None:
             return self.shut.range(msg, color)
         if number is None:
-            return session.range(f"Iter-{_names.text(step)}-{_names.text(msg)}", color)
+            return session.range(f"Iter-{names.text(step)}-{names.text(msg)}", color)
         low, high = window.bounds
         if follower is None and not low <= number < high:
             return self.shut.range(msg, color)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from xprof_tags import _log, _names, _registry, recorders
+from xprof_tags import _registry, recorders
+from xprof_tags._base import log, names
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Call, Hooks
 from xprof_tags._ranges import Color, Handle, LiveRange, QuickRange, Range
@@ -47,8 +48,8 @@ class Session(Source):
         self._rank = rank
         self.use(hooks)
         if self._worker:
-            hooks.mark_own(_names.WORKER)
-        self._end_window = None if self._worker else hooks.start_own(_names.WINDOW, rank)
+            hooks.mark_own(names.WORKER)
+        self._end_window = None if self._worker else hooks.start_own(names.WINDOW, rank)
         self._own = recorders.start(settings, hooks.backend, rank, worker_clock)
         self.listen()
 
@@ -108,9 +109,9 @@ class Session(Source):
                     return False
             except Exception as error:
                 self._tracers = [other for other in self._tracers if other is not is_tracing]
-                _log.warn_once(
+                log.warn_once(
                     "tracing",
-                    f"The framework won't say when it is building a graph ({_log.cause(error)}). "
+                    f"The framework won't say when it is building a graph ({log.cause(error)}). "
                     "Keep ranges outside traced code, where they would time the tracing.",
                 )
         if (step := self._late_step) is not None:
@@ -130,7 +131,7 @@ class Session(Source):
     def begin_step(self, step: int) -> None:
         self.end_step()
         self.step = step
-        self._end_step = self.hooks.start_own(_names.STEP, step)
+        self._end_step = self.hooks.start_own(names.STEP, step)
         if self.recorder is not None:
             self.recorder.begin_step(step)
 
@@ -145,7 +146,7 @@ class Session(Source):
             self.synchronize()
         finally:
             if empty:
-                self.hooks.mark_own(_names.EMPTY_FETCH)
+                self.hooks.mark_own(names.EMPTY_FETCH)
             end()
             if self.recorder is not None:
                 self.recorder.end_step(empty)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from xprof_tags import _log
+from xprof_tags._base import log
 
 if TYPE_CHECKING:
     from xprof_tags._ranges import LiveRange
@@ -64,7 +64,7 @@ def pop(owner: object, *, unwinding: bool = False) -> None:
     while index >= 0 and stack[index][0] is not owner:
         index -= 1
     if index < 0:
-        _log.warn_once(
+        log.warn_once(
             "stray pop",
             "A range was closed that isn't open on this thread, so nothing was done. Pair each "
             "pop with a push, and use range_start() and range_end() to cross threads.",
@@ -76,7 +76,7 @@ def pop(owner: object, *, unwinding: bool = False) -> None:
         _end(stack.pop())
     entry = stack.pop(index)
     if entry[1] is not None and index < len(stack) and any(e[1] for e in stack[index:]):
-        _log.warn_once(
+        log.warn_once(
             "order",
             f"The range {entry[1].label!r} closed before one that was opened inside it, so NVTX "
             "tools will swap their ends. In coroutines use `async with`; for other ranges that "

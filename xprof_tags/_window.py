@@ -6,7 +6,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
-from xprof_tags import _environment, _journal, _log, _registry
+from xprof_tags import _registry
+from xprof_tags._base import environment, log, run_journal
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Hooks
 from xprof_tags._session import Session
@@ -90,13 +91,13 @@ class Window:
                 self.bounds = (self._start, self._stop)
                 self._shut()
             if step >= high and previous is None:
-                _log.warn_once(
+                log.warn_once(
                     "past",
                     f"The run starts at step {step}, past its window ({self.describe()}), so no "
                     "step is captured. Steps count from where a run resumes: raise the bounds.",
                 )
             elif previous is not None and previous < low < high <= step:
-                _log.warn_once(
+                log.warn_once(
                     "jump",
                     f"The run went from step {previous} to {step}, over its window "
                     f"({self.describe()}), so nothing was captured. Widen the window.",
@@ -161,7 +162,7 @@ class Window:
             why = "no step was reported. Call profile_setup(step), or loop over steps()"
         else:
             why = "no annotation ran in this process"
-        _log.warn_once("empty", f"The window ({self.describe()}) never opened: {why}.")
+        log.warn_once("empty", f"The window ({self.describe()}) never opened: {why}.")
 
     def describe(self) -> str:
         start, stop = self.settings.start_step, self.settings.stop_step
@@ -173,7 +174,7 @@ class Window:
             known = self.hooks.backend.rank()
         except Exception:
             known = None
-        return _environment.rank() if known is None else known
+        return environment.rank() if known is None else known
 
     def rank_wanted(self) -> bool:
         spans = self.settings.ranks
@@ -186,11 +187,11 @@ class Window:
         if self._hooks is None or self._lacks_framework():
             self._hooks = None
             self._hooks = self.hooks
-        _log.info(f"The window opens{self._when()}, with the {self._hooks.backend.name} backend.")
+        log.info(f"The window opens{self._when()}, with the {self._hooks.backend.name} backend.")
         rank = self.rank()
         self.session = Session(self._router, self.settings, self._hooks, rank, None, hold_cuda_back)
         self.has_opened = True
-        _journal.note(_journal.OPENED, rank)
+        run_journal.note(run_journal.OPENED, rank)
         return self.session
 
     def _shut(self) -> None:
@@ -198,7 +199,7 @@ class Window:
         if session is not None:
             self._router.refresh()  # first, so that other threads stop beginning ranges
             session.close()
-            _log.info(f"The window closes{self._when()}.")
+            log.info(f"The window closes{self._when()}.")
 
     def _lacks_framework(self) -> bool:
         """Whether `auto` found no framework, and one has been imported since."""

@@ -16,7 +16,8 @@ from importlib import import_module
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from xprof_tags import _environment, _journal, _log, _registry
+from xprof_tags import _registry
+from xprof_tags._base import environment, log, run_journal
 from xprof_tags._config import Settings
 from xprof_tags._hooks import Hooks
 from xprof_tags._ranges import Color, Range
@@ -97,9 +98,9 @@ class Beacon:
                     os.unlink(self._path)
                     os.environ[LINK_VARIABLE], self._path = link, ""
         except OSError as error:
-            _log.warn_once(
+            log.warn_once(
                 "link",
-                f"No temporary file can be made ({_log.cause(error)}), so spawned workers can't "
+                f"No temporary file can be made ({log.cause(error)}), so spawned workers can't "
                 "follow the window. Point TMPDIR at a folder with room.",
             )
 
@@ -119,7 +120,7 @@ def import_ahead() -> None:
     child would wait for that module's lock for good.
     """
     modules = ["json", "logging", "resource", "xprof_tags.recorders.trace"]
-    for module in modules + ["ctypes", "nvtx"] * _environment.tool_attached():
+    for module in modules + ["ctypes", "nvtx"] * environment.tool_attached():
         with suppress(ImportError):
             import_module(module)
     _registry.imported()
@@ -205,7 +206,7 @@ class Follower(Source):
                 return max(int.from_bytes(self.page[_CLOSED_AT], "little"), last)
 
             rank = plan.pop("rank")
-            if self._forked and _environment.tool_attached():
+            if self._forked and environment.tool_attached():
                 plan["record"] = self._beside_a_tool(plan["record"])
             hooks = Hooks(_registry.auto(), worker=True)
             self.session = Session(self.router, Settings(**plan), hooks, rank, clock)
@@ -213,12 +214,12 @@ class Follower(Source):
 
     def _beside_a_tool(self, record: list[str] | None) -> list[str] | None:
         """nsys misses forked workers. `run` makes up for that, and others are told how to."""
-        if _journal.note(_journal.FORKED) or "trace" in (record or ()):
+        if run_journal.note(run_journal.FORKED) or "trace" in (record or ()):
             return ["trace"]
         if isinstance(self.page, mmap.mmap) and not self.page[_WARNED]:
             with suppress(TypeError):  # It is read-only in the child of a spawned process.
                 self.page[_WARNED] = 1
-            _log.warn_once(
+            log.warn_once(
                 "forked",
                 "nsys drops the ranges of forked workers. Set XPROF_TAGS_RECORD=trace to keep "
                 "them, use `xprof-tags run`, or spawn the workers.",

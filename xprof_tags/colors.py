@@ -6,7 +6,7 @@ import operator as _operator
 import zlib as _zlib
 from typing import Any as _Any
 
-from xprof_tags import _log, _names
+from xprof_tags._base import log, names
 
 RED = 0xFF0000
 GREEN = 0x00FF00
@@ -26,7 +26,7 @@ _VALUES = tuple(_PALETTE.values())
 
 def for_name(name: object) -> int:
     """A palette colour for `name`, the same in every process and at every step."""
-    stem = _names.split_step(_names.text(name))[1].partition("{")[0]
+    stem = names.split_step(names.text(name))[1].partition("{")[0]
     return _VALUES[_zlib.crc32(stem.encode()) % len(_VALUES)]
 
 
@@ -45,9 +45,9 @@ def _parse(color: _Any) -> int | None:
             return value & 0xFFFFFF
     except Exception:
         pass
-    _log.warn_once(
+    log.warn_once(
         "color",
-        f"{_names.text(color)!r} is not a colour, so its range has none. Use an int such as "
+        f"{names.text(color)!r} is not a colour, so its range has none. Use an int such as "
         f"0x2AA198, '#RRGGBB' or one of {', '.join(_PALETTE)}.",
     )
     return None

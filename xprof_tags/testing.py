@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from xprof_tags import _config, _names, _stack
+from xprof_tags import _config, _stack
+from xprof_tags._base import names
 from xprof_tags._hooks import Tag
 from xprof_tags._router import MUTE, ROUTER
 from xprof_tags._window import Window
@@ -31,7 +32,7 @@ class _Listener(Recorder):
 
     def begin(self, tag: Tag) -> None:
         around = [entry[1] for entry in _stack.thread.stack if entry[1] is not None]
-        path = tuple(_names.split_step(outer.label)[1] for outer in (*around, tag))
+        path = tuple(names.split_step(outer.label)[1] for outer in (*around, tag))
         session = ROUTER.window and ROUTER.window.session
         step = session.step if tag.step is None and session else tag.step
         self.records.append(Record(path[-1], path, tag.rgb, step))

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 
-from xprof_tags import _compilers, _log, _stack
+from xprof_tags import _compilers, _stack
+from xprof_tags._base import log
 from xprof_tags._functions import Label
 from xprof_tags._layer_calls import LayerCall
 
@@ -39,9 +40,9 @@ class WatchedCall(LayerCall):
         try:
             self._hook_nodes(output)
         except Exception as error:
-            _log.warn_once(
+            log.warn_once(
                 "backward",
-                f"A layer's graph can't be hooked ({_log.cause(error)}), so it has no backward "
+                f"A layer's graph can't be hooked ({log.cause(error)}), so it has no backward "
                 "range. Pass backward=False to annotate_layers().",
             )
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xprof_tags import _names
+from xprof_tags._base import names
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -134,14 +134,14 @@ class Names(list[str]):
         index = self._indexes.get(name)
         if index is None:
             index = self._indexes[name] = len(self)
-            self.append(_names.text(name))
+            self.append(names.text(name))
         return index
 
     def add_tag(self, raw: str) -> tuple[int, int]:
         """The index of a range's name without what changes from call to call, and its step."""
         found = self._tags.get(raw)
         if found is None:
-            step, name = _names.split_step(raw)
+            step, name = names.split_step(raw)
             if " = " in name:
                 name = _NOISE.sub("", name)
             if name.startswith("[") and name.endswith("]"):  # a range of MXNet's engine

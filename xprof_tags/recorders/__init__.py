@@ -7,7 +7,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from xprof_tags import _environment, _log, _stack
+from xprof_tags import _stack
+from xprof_tags._base import environment, log
 from xprof_tags._config import Settings
 from xprof_tags._fallbacks import Unavailable
 from xprof_tags._hooks import Tag
@@ -121,7 +122,7 @@ def start(
     """
     names = settings.record
     if names is None:
-        names = () if _environment.tool_attached() else ("trace",)
+        names = () if environment.tool_attached() else ("trace",)
     wanted = {*names, *["operators"] * settings.operators}
     place = Place(settings.output_dir, backend, rank, worker_clock)
     started = []
@@ -143,6 +144,6 @@ def failed(name: str, place: Place, error: Exception) -> None:
         )
     else:
         setting = name if name == "operators" else f"record={name}"
-        why = str(error) if isinstance(error, Unavailable) else _log.cause(error)
+        why = str(error) if isinstance(error, Unavailable) else log.cause(error)
         message = f"{setting} is off for this window, and the run goes on: {why}."
-    _log.warn_once(name, message)
+    log.warn_once(name, message)

@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from xprof_tags import _log, _names
+from xprof_tags._base import log, names
 from xprof_tags._fallbacks import Unavailable
 from xprof_tags._hooks import Tag
 from xprof_tags._stack import thread
@@ -86,7 +86,7 @@ class _FrameworkRecorder(Recorder):
     def begin(self, tag: Tag) -> _Native | tuple[int, int]:
         if self._profiler is not None and thread.id == self._thread:
             name = tag.label
-            self._names.add(_names.split_step(name)[1])
+            self._names.add(names.split_step(name)[1])
             if not _PLAIN_NAME.fullmatch(name):
                 name = self._tokens.setdefault(name, _TOKEN.format(len(self._tokens)))
             try:
@@ -119,10 +119,10 @@ class _FrameworkRecorder(Recorder):
 
     def end_step(self, empty: bool) -> None:
         if empty:
-            self._add(_names.EMPTY_FETCH, _names.DOMAIN, thread.id, time.time_ns(), None)
+            self._add(names.EMPTY_FETCH, names.DOMAIN, thread.id, time.time_ns(), None)
         if self._step is not None:
             (step, tid, start), self._step = self._step, None
-            self._add(_names.STEP, _names.DOMAIN, tid, start, time.time_ns(), step=step)
+            self._add(names.STEP, names.DOMAIN, tid, start, time.time_ns(), step=step)
 
     def _add(
         self, name: str, kind: str, tid: int, start: int, end: int | None, **args: object
@@ -146,7 +146,7 @@ class _FrameworkRecorder(Recorder):
             for tag, _, token in list(self.still_open()):
                 if not isinstance(token, _Native):
                     self.end(tag, token)
-            self._add(_names.WINDOW, _names.DOMAIN, self._thread, self._began, time.time_ns())
+            self._add(names.WINDOW, names.DOMAIN, self._thread, self._began, time.time_ns())
             profiler, self._profiler = self._profiler, None
         if profiler is None:
             return
@@ -161,7 +161,7 @@ class _FrameworkRecorder(Recorder):
                 suffix = f".{files.safe(self._place.backend.name)}.json"
                 path = files.reserve(self._place.folder, files.stem(self._place.rank), suffix)
                 self._complete(raw, path)
-            _log.info(f"The framework's trace is {path}.")
+            log.info(f"The framework's trace is {path}.")
         except Exception as error:
             files.discard(path)
             failed("framework", self._place, error)
@@ -196,7 +196,7 @@ class _FrameworkRecorder(Recorder):
         header |= {"thread": self._thread, "tags": sorted(self._names)}
         events: list[dict[str, object]]
         events = [
-            {"ph": "M", "name": _names.DOMAIN, "pid": pid, "tid": self._thread, "args": header}
+            {"ph": "M", "name": names.DOMAIN, "pid": pid, "tid": self._thread, "args": header}
         ]
         for number, (name, kind, tid, start, end, args) in enumerate(self._added):
             event = {"name": name, "cat": kind, "pid": pid, "tid": tid, "ts": (start - base) / 1000}
@@ -207,7 +207,7 @@ class _FrameworkRecorder(Recorder):
                     {"ph": "X", **event, "cat": "user", "dur": max(end - start, 0) / 1000}
                 )
             else:
-                event["id"] = f"{_names.DOMAIN} {number}"
+                event["id"] = f"{names.DOMAIN} {number}"
                 events.append({"ph": "b", **event, "args": args})
                 events.append({"ph": "e", **event, "ts": (max(start, end) - base) / 1000})
         return events

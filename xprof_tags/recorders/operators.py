@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xprof_tags import _environment
+from xprof_tags._base import environment
 from xprof_tags._fallbacks import Unavailable
 from xprof_tags.recorders import Place, Recorder, failed
 
@@ -15,7 +15,7 @@ def start(place: Place) -> Recorder:
 
 class _OperatorRanges(Recorder):
     def __init__(self, place: Place) -> None:
-        if not _environment.tool_attached():
+        if not environment.tool_attached():
             raise Unavailable("its ranges need nsys. Without it, record=framework shows operators")
         self._place = place
         self._turn_off: Callable[[], None] | None = place.backend._operator_ranges(self._make_way)

@@ -17,7 +17,7 @@ from contextlib import suppress
 from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
-from xprof_tags import _log, _names
+from xprof_tags._base import log, names
 from xprof_tags._hooks import Tag
 from xprof_tags._stack import thread
 from xprof_tags.backend import Backend
@@ -79,10 +79,10 @@ class TraceRecorder(Recorder):
         self._gauge = machine.Gauge()
         offset = time.time_ns() - time.perf_counter_ns()
         self._header = files.header(rank, backend.name, offset, worker=worker)
-        self._write("[\n" + self._line("M", _names.DOMAIN, args=self._header))
+        self._write("[\n" + self._line("M", names.DOMAIN, args=self._header))
         name = f"rank {rank} worker" if worker else f"rank {rank}"
         self._lines.append(self._line("M", "process_name", args={"name": name}))
-        _log.info(f"The trace is {self._path}.")
+        log.info(f"The trace is {self._path}.")
 
     def begin(self, tag: Tag) -> int:
         return self._now()
@@ -117,7 +117,7 @@ class TraceRecorder(Recorder):
         self._add(self._line("i", tag.label, cat="user", ts=self._now() / 1000, **extra))
 
     def set_backend(self, name: str) -> None:
-        self._add(self._line("M", _names.DOMAIN, args={**self._header, "backend": name}))
+        self._add(self._line("M", names.DOMAIN, args={**self._header, "backend": name}))
 
     def begin_step(self, step: int) -> None:
         self._step = (step, thread.id, self._now())
@@ -127,10 +127,10 @@ class TraceRecorder(Recorder):
         with self._lock:
             if empty:
                 at = self._now() / 1000
-                self._lines.append(self._line("i", _names.EMPTY_FETCH, cat=_names.DOMAIN, ts=at))
+                self._lines.append(self._line("i", names.EMPTY_FETCH, cat=names.DOMAIN, ts=at))
             args = f',"args":{{"step":{step}}}'
             self._lines.append(
-                self._pair(f'"{_names.STEP}"', _names.DOMAIN, tid, start, self._now(), args)
+                self._pair(f'"{names.STEP}"', names.DOMAIN, tid, start, self._now(), args)
             )
             self._flush()
             self._gauge.sample()
@@ -145,12 +145,12 @@ class TraceRecorder(Recorder):
             ends.update(zip(calls, ended[3::4], strict=True))
             clipped = [(*call, min(end, now)) for call, end in ends.items() if call[2] <= now]
             if figures := self._gauge.figures():
-                self._lines.append(self._line("M", _names.MACHINE, args=figures))
+                self._lines.append(self._line("M", names.MACHINE, args=figures))
             self._flush(list(itertools.chain.from_iterable(clipped)))
-            window = self._pair(f'"{_names.WINDOW}"', _names.DOMAIN, *self._window, now, "")
+            window = self._pair(f'"{names.WINDOW}"', names.DOMAIN, *self._window, now, "")
             self._write(window.removesuffix(",\n") + "\n]\n")
             if self._file is not None and not os.path.exists(self._path):
-                _log.warn_once(
+                log.warn_once(
                     "trace gone", f"The trace {self._path} was moved or deleted during the run."
                 )
             self.disown()
@@ -211,7 +211,7 @@ class TraceRecorder(Recorder):
                 data = data[os.write(self._file, data) :]
         except OSError as error:
             self.disown()
-            _log.warn_once(
+            log.warn_once(
                 "trace",
                 f"Writing {self._path} failed ({error.strerror}), so the trace ends here and the "
                 "run goes on. Free some space, or set output_dir to another disk.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from xprof_tags import _names
+from xprof_tags._base import names
 from xprof_tags.analysis.model import NONE, Machine, ProcessBuilder, Trace, TraceError
 from xprof_tags.analysis.readers.files import File
 from xprof_tags.analysis.readers.frameworks import Event, FrameworkEvents, nanoseconds, number
@@ -37,7 +37,7 @@ class _Reader:
 
     def add(self, event: Event) -> None:
         phase = event.get("ph")
-        if phase != "M" and event.get("cat") not in ("user", _names.DOMAIN):
+        if phase != "M" and event.get("cat") not in ("user", names.DOMAIN):
             self.framework.add(event)
             self.strangers += event.get("cat") not in _MERGED
         elif phase == "X":
@@ -53,9 +53,9 @@ class _Reader:
                 self.add_range(first, nanoseconds(first["ts"]), nanoseconds(last["ts"]), 1)
         elif phase in ("i", "I"):
             self.add_mark(event, nanoseconds(event["ts"]))
-        elif phase == "M" and event.get("name") == _names.DOMAIN:
+        elif phase == "M" and event.get("name") == names.DOMAIN:
             self.add_header(number(event.get("pid")), event["args"])
-        elif phase == "M" and event.get("name") == _names.MACHINE:
+        elif phase == "M" and event.get("name") == names.MACHINE:
             machine = Machine(*(float(event["args"][key]) for key in Machine._fields))
             self.builders[number(event.get("pid"))].facts["machine"] = machine
 
@@ -64,12 +64,12 @@ class _Reader:
             raise ValueError
         name, thread = str(event["name"]), number(event.get("tid"))
         builder = self.builders[number(event.get("pid"))]
-        if event.get("cat") != _names.DOMAIN:
+        if event.get("cat") != names.DOMAIN:
             tag = self.trace.names.add_tag(name)
             builder.ranges.extend((start, end, thread, *tag, _color(event), overlaps))
-        elif name == _names.STEP:
+        elif name == names.STEP:
             builder.steps.fromlist([start, end, thread, int(event["args"]["step"])])
-        elif name == _names.WINDOW:
+        elif name == names.WINDOW:
             builder.windows.extend((start, end, thread, 0))
 
     def add_mark(self, event: Event, moment: int) -> None:
@@ -77,7 +77,7 @@ class _Reader:
         if category == "user":
             row = (moment, moment, number(event.get("tid")), *self.trace.names.add_tag(name))
             self.builders[number(event.get("pid"))].marks.extend((*row, _color(event), 0))
-        elif category == _names.DOMAIN and name == _names.EMPTY_FETCH:
+        elif category == names.DOMAIN and name == names.EMPTY_FETCH:
             self.builders[number(event.get("pid"))].empty_fetches.append(moment)
 
     def add_header(self, pid: int, header: Event) -> None:
@@ -89,8 +89,8 @@ class _Reader:
         self.builders[pid].facts.update(
             rank=number(int(header["rank"])),
             worker=header["worker"] is True,
-            host=_names.text(header["host"]) or None,
-            backend=_names.text(header["backend"]) or None,
+            host=names.text(header["host"]) or None,
+            backend=names.text(header["backend"]) or None,
         )
         self.offsets[pid] = nanoseconds(int(header["epoch_offset_ns"]) // 1000)
         if "thread" in header:

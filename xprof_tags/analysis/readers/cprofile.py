@@ -6,7 +6,7 @@ import marshal
 import os
 import re
 
-from xprof_tags import _names
+from xprof_tags._base import names
 from xprof_tags.analysis.model import Function, Trace, TraceError
 from xprof_tags.analysis.readers.files import File
 
@@ -27,7 +27,7 @@ def read(file: File, trace: Trace) -> None:
             file.read(_MAX_BYTES)
         ).items():
             where = "" if source == "~" else f" ({os.path.basename(source)}:{line})"
-            key = (rank, _names.text(name + where))
+            key = (rank, names.text(name + where))
             function = trace.functions.setdefault(key, Function())
             function.calls += int(calls)
             function.self_ns += round(float(own) * 1e9)

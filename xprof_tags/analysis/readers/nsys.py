@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from xprof_tags import _names, _nsys
+from xprof_tags._base import names, nsys_program
 from xprof_tags.analysis.model import NONE, ProcessBuilder, Ranges, Trace, TraceError
 from xprof_tags.analysis.readers.files import File, ForeignFile
 from xprof_tags.analysis.readers.sqlite import Database
@@ -46,7 +46,7 @@ def read(file: File, trace: Trace) -> None:
 
 
 def _export(name: str, report: str) -> Path:
-    nsys, database = _nsys.find(), Path(report).with_suffix(".sqlite")
+    nsys, database = nsys_program.find(), Path(report).with_suffix(".sqlite")
     if nsys is None:
         raise TraceError(
             f"{name}: reading it needs nsys, which isn't on PATH. Or, where nsys is, run "
@@ -55,7 +55,7 @@ def _export(name: str, report: str) -> Path:
     command = [nsys, "export", "-t", "sqlite", "-o", str(database), report]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode or not database.exists():
-        said = _nsys.last_words(done.stdout + done.stderr).replace(report, name)
+        said = nsys_program.last_words(done.stdout + done.stderr).replace(report, name)
         raise TraceError(
             f"{name}: nsys can't export it. It is damaged, or newer than nsys ({said})."
         )
@@ -118,7 +118,7 @@ class _Reader:
             f"WHERE {domain} != 0 AND eventType IN ({_DOMAIN}, {_MARK}, {_START})"
         ).fetchall()
         own = {
-            r[1] for r in rows if r[0] == _DOMAIN and (r[2] or self.string(r[3])) == _names.DOMAIN
+            r[1] for r in rows if r[0] == _DOMAIN and (r[2] or self.string(r[3])) == names.DOMAIN
         }
         for kind, key, text, text_id, *event in rows:
             if key in own and kind != _DOMAIN:
@@ -128,16 +128,16 @@ class _Reader:
     def add_own(self, name: str, start: int, end: int, where: int, payload: int, rank: int) -> None:
         builder = self.builders[where >> 24 & _ID_BITS]
         builder.facts["rank"] = max(int(rank) - 1, 0)
-        if name == _names.WORKER:
+        if name == names.WORKER:
             builder.facts["worker"] = True
-        elif name == _names.EMPTY_FETCH:
+        elif name == names.EMPTY_FETCH:
             builder.empty_fetches.append(int(start))
         elif not start <= end <= self.last:
             builder.facts["cut_short"] = True
-            if name == _names.WINDOW and start <= self.last:
+            if name == names.WINDOW and start <= self.last:
                 builder.windows.fromlist([start, self.last, where & _ID_BITS, 0])
-        elif name in (_names.WINDOW, _names.STEP):
-            rows = builder.steps if name == _names.STEP else builder.windows
+        elif name in (names.WINDOW, names.STEP):
+            rows = builder.steps if name == names.STEP else builder.windows
             rows.fromlist([start, end, where & _ID_BITS, payload])
 
     def read_ranges(self) -> None:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from xprof_tags import _names
+from xprof_tags._base.names import DOMAIN, STEP, WINDOW
 from xprof_tags.analysis.model import NONE, Names, Table
 from xprof_tags.analysis.readers.chrome import FORMAT
 from xprof_tags.analysis.report import Data
@@ -62,7 +62,7 @@ def _events(timeline: Timeline, names: Names, zero: int, ids: Iterator[int]) -> 
 
     facts = {key: getattr(process, key) or "" for key in ("host", "backend")}
     header = {"format": FORMAT, "rank": process.rank, "worker": process.worker, **facts}
-    yield {"ph": "M", "name": _names.DOMAIN, "args": {**header, "epoch_offset_ns": zero}}
+    yield {"ph": "M", "name": DOMAIN, "args": {**header, "epoch_offset_ns": zero}}
     title = f"rank {process.rank}" + f" worker {process.pid}" * process.worker
     yield {"ph": "M", "name": "process_name", "args": {"name": title}}
     for start, end, thread, *label, overlaps in _rows(timeline.ranges):
@@ -72,12 +72,12 @@ def _events(timeline: Timeline, names: Names, zero: int, ids: Iterator[int]) -> 
     for start, end, thread, *label, _ in _rows(timeline.operators):
         yield from spanning({**tag(thread, *label), "cat": "cpu_op"}, start, end)
     own = {
-        _names.WINDOW: process.windows,
-        **({} if process.worker else {_names.STEP: timeline.steps}),
+        WINDOW: process.windows,
+        **({} if process.worker else {STEP: timeline.steps}),
     }
     for name, table in own.items():
         for start, end, thread, number in _rows(table):
-            event = {"name": name, "cat": _names.DOMAIN, "tid": thread, "args": {"step": number}}
+            event = {"name": name, "cat": DOMAIN, "tid": thread, "args": {"step": number}}
             yield from spanning(event, start, end, overlaps=1)
     for start, end, _, name, _, device in _rows(timeline.kernels):  # Streams overlap.
         label = "CUDA graph" if name == NONE else names[name]

@@ -26,7 +26,7 @@ def warn_once(topic: str, message: str) -> None:
 
 def cause(error: BaseException) -> str:
     """An exception in one line. The frameworks' messages often carry a C++ stack trace."""
-    from xprof_tags._names import text
+    from xprof_tags._base.names import text
 
     lines = [line.strip() for line in text(error).splitlines() if any(map(str.isalpha, line))]
     if lines and "Traceback (most recent call last)" in lines[0]:

@@ -14,14 +14,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from xprof_tags import ConfigError, _journal, _nsys
-from xprof_tags._run.plan import Run
+from xprof_tags import ConfigError
+from xprof_tags._base import nsys_program, run_journal
+from xprof_tags.cli.run.plan import Run
 
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _FROM_KEYS = ("SIGINT", "SIGQUIT")
 
 
-def execute(run: Run) -> tuple[int, _journal.Entries]:
+def execute(run: Run) -> tuple[int, run_journal.Entries]:
     """The job's exit code, as a shell would give it, and what its profilers noted."""
     if shutil.which(run.command[0]) is None:
         raise ConfigError(f"{run.command[0]}: there is no such program, or it isn't executable.")
@@ -33,7 +34,7 @@ def execute(run: Run) -> tuple[int, _journal.Entries]:
     short = None if len(tempfile.gettempdir()) < 60 else "/tmp"
     with tempfile.TemporaryDirectory(prefix="xprof_tags-", dir=short) as scratch:
         journal = os.path.join(scratch, "journal")
-        environment = {**os.environ, **run.environment, _journal.VARIABLE: journal}
+        environment = {**os.environ, **run.environment, run_journal.VARIABLE: journal}
         try:
             code = (_under_nsys if run.nsys else _directly)(run, environment, scratch)
         except OSError as error:
@@ -41,7 +42,7 @@ def execute(run: Run) -> tuple[int, _journal.Entries]:
         finally:
             with suppress(OSError):
                 os.rmdir(run.folder)  # if it is empty
-        return code if code >= 0 else 128 - code, _journal.read(journal)
+        return code if code >= 0 else 128 - code, run_journal.read(journal)
 
 
 @contextmanager
@@ -98,7 +99,7 @@ def _under_nsys(run: Run, environment: dict[str, str], scratch: str) -> int:
         try:
             while not select.select([server], [], [], 0.05)[0]:
                 if nsys.poll() is not None:
-                    said = _nsys.last_words(log.read_bytes())
+                    said = nsys_program.last_words(log.read_bytes())
                     raise ConfigError(
                         f"nsys didn't start the job ({said}). --tool builtin needs no nsys."
                     )
@@ -112,7 +113,7 @@ def _under_nsys(run: Run, environment: dict[str, str], scratch: str) -> int:
                 code = answers.readline()
                 failed = nsys.wait()
     if failed and code:
-        run.failure = _nsys.last_words(log.read_bytes())
+        run.failure = nsys_program.last_words(log.read_bytes())
     return int(code or failed)
 
 

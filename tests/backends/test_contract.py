@@ -243,7 +243,14 @@ def test_the_window_moves_under_eight_busy_threads(backend, said):
 
 @pytest.mark.nsys
 def test_the_properties_hold_with_live_hooks(backend, tmp_path):
-    arguments = ["-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "test_properties.py"]
+    arguments = [
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        TESTS / "_runtime/test_properties.py",
+    ]
     _, done = under_nsys(tmp_path, *arguments, "-m", "contract", XPROF_TAGS_TEST_REQUIRE=backend)
     assert "1 passed" in done.stdout
 

@@ -8,7 +8,8 @@ import shlex
 import time
 from dataclasses import dataclass
 
-from xprof_tags import ConfigError, _config, _names, _nsys
+from xprof_tags import ConfigError, _config
+from xprof_tags._base import names, nsys_program
 from xprof_tags.analysis.steps import Span
 
 #: nsys 2022.4 doesn't hear the nvtx package, and so never sees the window. 2023 is untried.
@@ -59,8 +60,8 @@ def make(
     if steps is not None:
         values |= {"start_step": steps[0] or 0, "stop_step": steps[1] or ""}
 
-    nsys = None if tool == "builtin" else _nsys.find()
-    version = nsys and _nsys.version(nsys)
+    nsys = None if tool == "builtin" else nsys_program.find()
+    version = nsys and nsys_program.version(nsys)
     notes, prefix = [], []
     if nsys and version:
         is_old = version < _FIRST_WITH_TRIGGER
@@ -95,7 +96,7 @@ def _nsys_flags(folder: str, capture_end: str | None, export: bool, theirs: list
     given = {_LONG.get(flag[:2], flag.partition("=")[0]) for flag in theirs}
     ours = {"--trace": "cuda,nvtx", "--sample": "none", "--cpuctxsw": "none"}
     if capture_end is not None and "--capture-range" not in given:
-        ours |= {"--capture-range": "nvtx", "--nvtx-capture": f"{_names.WINDOW}@{_names.DOMAIN}"}
+        ours |= {"--capture-range": "nvtx", "--nvtx-capture": f"{names.WINDOW}@{names.DOMAIN}"}
     if "--capture-range" in given | ours.keys():
         ours["--capture-range-end"] = capture_end or "stop"  # By default, nsys kills the job.
     if export:

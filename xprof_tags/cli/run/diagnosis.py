@@ -5,23 +5,25 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from xprof_tags import _journal
-from xprof_tags._run.plan import Run
+from xprof_tags._base import run_journal
 from xprof_tags.analysis.report import Data
+from xprof_tags.cli.run.plan import Run
 
 
-def explain(run: Run, code: int, journal: _journal.Entries, report: Data | None) -> Iterator[str]:
+def explain(
+    run: Run, code: int, journal: run_journal.Entries, report: Data | None
+) -> Iterator[str]:
     if run.failure is not None:
         yield f"nsys failed: {run.failure}"
     if code:
         yield f"The job ended with exit code {code}."
-    if run.nsys and journal[_journal.FORKED]:
+    if run.nsys and journal[run_journal.FORKED]:
         yield "nsys dropped the forked workers, so their tags come from the built-in trace."
     if report is None or not (report["tags"] or report["functions"]):
         yield "The capture has no ranges: " + _why_empty(run, code, journal)
     elif run.nsys:
         whole = {rank["rank"] for rank in report["ranks"] if not rank["cut_short"]}
-        if short := sorted(journal[_journal.OPENED] - whole):
+        if short := sorted(journal[run_journal.OPENED] - whole):
             yield (
                 f"The capture ended before the window of rank {', '.join(map(str, short))} did, so "
                 "that was cut short. --until-exit records every rank whole."
@@ -30,15 +32,15 @@ def explain(run: Run, code: int, journal: _journal.Entries, report: Data | None)
         yield f"For more, run: xprof-tags report {shlex.quote(run.folder)} -o report.html"
 
 
-def _why_empty(run: Run, code: int, journal: _journal.Entries) -> str:
-    if not journal[_journal.ON]:
+def _why_empty(run: Run, code: int, journal: run_journal.Entries) -> str:
+    if not journal[run_journal.ON]:
         return (
             "the job failed before its first annotation, or has none."
             if code
             else "the script has no annotations, or its Profiler has enabled=False. Loop over "
             "Profiler().steps(loader), and put its phases in prof.range()."
         )
-    if not journal[_journal.OPENED]:
+    if not journal[run_journal.OPENED]:
         return (
             "the window was never reached. Lower --steps, or have the script report its steps "
             "with profile_setup() or steps()."

@@ -6,9 +6,9 @@ import argparse
 import sys
 
 from xprof_tags import ConfigError
-from xprof_tags._run import diagnosis, job, plan
 from xprof_tags.analysis import TraceError
 from xprof_tags.cli import _shared
+from xprof_tags.cli.run import diagnosis, job, plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
