@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -52,6 +53,11 @@ def run(*command, code=0, cwd=None, **env):
 def job(name, *arguments, **options):
     """Runs the program `jobs/NAME.py` in a new Python."""
     return run(sys.executable, JOBS / f"{name}.py", *arguments, **options)
+
+
+def copy_job(name, file):
+    """Copies `jobs/NAME.py` to `file`, for a program whose name or folder matters."""
+    return Path(shutil.copyfile(JOBS / f"{name}.py", file)).absolute()
 
 
 def script(source, name="job.py"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import REQUIRED, TESTS, run
+from support import JOBS, REQUIRED, TESTS, run
 
 pytestmark = [
     pytest.mark.install,
@@ -62,5 +62,5 @@ def test_the_demo_runs_with_the_nvtx_package_and_without(sources, source, versio
 
 def test_mxnets_numpy_is_not_upgraded(sources):
     call = environment("3.10", "numpy==1.23.5", "mxnet==1.9.1", sources["wheel"])
-    assert call("-c", "import numpy; print(numpy.__version__)").stdout == "1.23.5\n"
+    assert call(JOBS / "install/numpy_version.py").stdout == "1.23.5\n"
     assert "with mxnet" in call("-m", "xprof_tags", "demo").stdout

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import xprof_tags
-from support import counts, python, rows, timeline, trace_events, trace_files
+from support import counts, job, rows, timeline, trace_events, trace_files
 from xprof_tags import Profiler, _sources, analysis, colors
 from xprof_tags._router import ROUTER
 from xprof_tags.testing import capture
@@ -64,8 +64,7 @@ def test_a_missed_window_is_explained_once(settings, steps, cause, said):
 
 
 def test_a_missed_window_is_explained_at_exit_even_with_warnings_as_errors():
-    job = "import xprof_tags; xprof_tags.Profiler(enabled=True, start_step=9).profile_setup(0)"
-    assert "never opened" in python(job, PYTHONWARNINGS="error").stderr
+    assert "never opened" in job("window/never_opened", PYTHONWARNINGS="error").stderr
 
 
 def test_the_windows_life_is_logged(said, caplog):
@@ -315,8 +314,8 @@ def test_a_bad_colour_warns_once_and_is_dropped(bad, said):
 
 
 def test_automatic_colours_are_the_same_in_every_process_and_step():
-    job = "from xprof_tags import colors; print(colors.for_name('Iter-3-conv{name=a}'))"
-    assert int(python(job).stdout) == colors.for_name("conv")
+    elsewhere = job("palette/automatic_color", "Iter-3-conv{name=a}").stdout
+    assert int(elsewhere) == colors.for_name("conv")
     assert len({colors.for_name(n) for n in range(200)}) == 11
     with capture() as records:
         prof = Profiler(auto_color=True)

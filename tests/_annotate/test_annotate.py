@@ -15,7 +15,7 @@ import pytest
 
 import xprof_tags
 from kits import same
-from support import paths, python, rows
+from support import job, paths, rows
 from xprof_tags import Profiler, analysis, annotate
 
 
@@ -219,15 +219,7 @@ def test_an_annotated_coroutine_function_is_still_one_and_is_timed_truly():
 
 @pytest.mark.parametrize("module", ["ignite", "lightning", "transformers", "paddle", "gluon"])
 def test_a_missing_library_is_named_only_when_its_integration_is_imported(module):
-    job = f"""
-        import sys
-        names = "ignite lightning pytorch_lightning transformers torch paddle mxnet monai"
-        sys.modules.update(dict.fromkeys(names.split()))
-        import xprof_tags.integrations, xprof_tags.compat.monai
-        print("so far so good")
-        import xprof_tags.integrations.{module}
-    """
-    done = python(job, code=1)
+    done = job("annotate/missing_library", module, code=1)
     assert done.stdout == "so far so good\n"
     assert "ImportError: This integration needs" in done.stderr
     assert "pip install" in done.stderr

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import xprof_tags
-from support import python, trace_files
+from support import job, trace_files
 from xprof_tags import ConfigError, Profiler
 from xprof_tags._config import resolve
 
@@ -133,19 +133,5 @@ def test_the_implicit_profiler_warns_and_stays_off(monkeypatch, said):
 
 
 def test_a_profiler_that_is_off_imports_and_writes_nothing(tmp_path):
-    job = """
-        import sys
-        import xprof_tags
-        loaded = set(sys.modules)
-        heavy = {"torch", "paddle", "mxnet", "numpy", "nvtx", "cProfile", "xprof_tags.analysis"}
-        assert not loaded & heavy
-        with xprof_tags.Profiler(stop_step=1) as prof:
-            for step, _ in prof.steps(range(3)):
-                assert not prof.profile_setup(step)
-                with prof.profile_tag(step, "a"), xprof_tags.range("b", "red"):
-                    prof.mark(prof.backend)
-            assert not prof.active and "off" in prof.describe()
-        assert set(sys.modules) == loaded, set(sys.modules) - loaded
-    """
-    assert not python(job, TMPDIR=tmp_path).stderr
-    assert os.listdir() == ["job.py"]
+    assert not job("settings/profiler_off", TMPDIR=tmp_path).stderr
+    assert not os.listdir()

@@ -6,34 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from support import nsys_events, python, rows, run, script, timeline, under_nsys
+from support import JOBS, copy_job, job, nsys_events, rows, run, timeline, under_nsys
 from xprof_tags import ConfigError, Profiler, analysis
-
-PLUGIN = """
-    import xprof_tags
-    calls = []
-
-    class Plugin(xprof_tags.Backend):
-        has_color = True
-        def range_push(self, name, color):
-            if name == "breaks":
-                raise RuntimeError("the hook broke")
-            calls.append((name, color))
-        def range_pop(self):
-            calls.append("pop")
-        def profiler_start(self):
-            calls.append("start")
-        def profiler_stop(self):
-            calls.append("stop")
-        def synchronize(self):
-            raise OSError("no device")
-"""
 
 
 @pytest.fixture
 def plugin(tmp_path, monkeypatch):
     """A distribution on the path, with a real entry point. Gives the calls that it has had."""
-    script(PLUGIN, "my_plugin.py")
+    copy_job("backends/plugin_source", "my_plugin.py")
     info = Path("my_plugin-1.dist-info")
     info.mkdir()
     (info / "METADATA").write_text("Name: my-plugin\nVersion: 1\n")
@@ -62,14 +42,7 @@ def test_a_bad_plug_in_is_a_config_error(plugin, name, cause):
 
 @pytest.mark.nsys
 def test_when_a_hook_begins_to_raise_that_event_and_the_next_take_the_fallback(plugin, tmp_path):
-    job = script("""
-        import my_plugin, xprof_tags
-        prof = xprof_tags.Profiler(backend="mine")
-        with prof.range("same"), prof.range("breaks"), prof.range("same"):
-            pass
-        assert my_plugin.calls == ["start", ("same", None), "pop"]
-    """)
-    path, done = under_nsys(tmp_path, job)
+    path, done = under_nsys(tmp_path, JOBS / "backends/breaking_hook.py", PYTHONPATH=str(tmp_path))
     assert timeline(nsys_events(path)) == ["<window>", "breaks", "breaks/same"]
     assert (done.stdout + done.stderr).count("the hook broke") == 1
 
@@ -112,19 +85,13 @@ def test_sync_doesnt_swallow_the_error_of_the_users_queued_work():
 
 @pytest.mark.paddle
 def test_paddles_static_mode_keeps_its_tags():
-    job = """
-        import paddle, xprof_tags
-        paddle.enable_static()
-        with xprof_tags.Profiler(enabled=True).profile_tag(0, "run"):
-            paddle.static.Executor().run(paddle.static.default_startup_program())
-    """
-    python(job)
+    job("backends/paddle_static_mode")
     assert list(rows(analysis.load("xprof_out"))) == ["run"]
 
 
 def test_a_framework_that_crashes_on_import_doesnt_take_the_doctor_down(tmp_path, plugin):
-    script("import os, signal; os.kill(os.getpid(), signal.SIGSEGV)", "paddle.py")
-    script("raise OSError('libcudart.so.11.0: no such file')", "mxnet.py")
+    copy_job("doctor/crash_on_import", "paddle.py")
+    copy_job("doctor/raise_on_import", "mxnet.py")
     out = run(sys.executable, "-m", "xprof_tags", "doctor", PYTHONPATH=str(tmp_path)).stdout
     assert "paddle: crashed on import (Segmentation fault)" in out
     assert "mxnet: installed, but won't import (OSError: libcudart.so.11.0: no such file)" in out

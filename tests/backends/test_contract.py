@@ -12,13 +12,13 @@ import pytest
 
 from scenarios import SCENARIOS, check_two_tasks, play
 from support import (
+    JOBS,
     REQUIRED,
     TESTS,
     counts,
+    job,
     nsys_events,
-    python,
     run,
-    script,
     timeline,
     trace_events,
     trace_files,
@@ -148,23 +148,8 @@ def test_a_cpu_build_says_once_why_it_falls_back(backend, said):
         assert falls_back == ("hooks" not in REQUIRED)
 
 
-LEAVES_EARLY = """
-    import os, signal, sys, time, xprof_tags
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    prof = xprof_tags.Profiler(enabled=True, start_step=1, stop_step=9)
-    for step in range(20):
-        prof.profile_setup(step)
-        prof.profile_tag_push(step, "outer")
-        with prof.range("inner"):
-            if step == 3:
-                {leave}
-        prof.profile_tag_pop()
-"""
-WAYS_OUT = {
-    "break": ("break", 0),
-    "exit": ("sys.exit(3)", 3),
-    "ctrl-c": ("os.kill(os.getpid(), signal.SIGINT); time.sleep(60)", -signal.SIGINT),
-}
+#: Ways to leave a loop, and the exit code of each.
+WAYS_OUT = {"break": 0, "exit": 3, "ctrl-c": -signal.SIGINT}
 UNTIL_STEP_3 = ["<window>"] + [
     line for n in (1, 2, 3) for line in (f"<step {n}>", f"Iter-{n}-outer", f"Iter-{n}-outer/inner")
 ]
@@ -172,8 +157,7 @@ UNTIL_STEP_3 = ["<window>"] + [
 
 @pytest.mark.parametrize("way", WAYS_OUT)
 def test_leaving_inside_the_window_finishes_the_trace(backend, way):
-    leave, code = WAYS_OUT[way]
-    python(LEAVES_EARLY.format(leave=leave), code=code, XPROF_TAGS_BACKEND=backend)
+    job("backends/leave_early", way, code=WAYS_OUT[way], XPROF_TAGS_BACKEND=backend)
     assert timeline(trace_events()) == UNTIL_STEP_3
 
 
@@ -182,18 +166,18 @@ def test_leaving_inside_the_window_finishes_the_trace(backend, way):
 def test_leaving_inside_the_window_ends_every_nvtx_range(backend, way, tmp_path):
     # On a real SIGINT nsys itself stops collecting. And it loses the last events of a process
     # that ends by a signal, as Python does after KeyboardInterrupt: so this one exits with a code.
-    leave = "raise KeyboardInterrupt" if way == "ctrl-c" else WAYS_OUT[way][0]
-    with_a_code = "    import sys; sys.excepthook = lambda *error: sys.exit(130)"
-    job = script(with_a_code + LEAVES_EARLY.format(leave=leave))
-    path, _ = under_nsys(tmp_path, job, code=None, XPROF_TAGS_BACKEND=backend)
+    command = [JOBS / "backends/leave_early.py", "raise" if way == "ctrl-c" else way]
+    path, _ = under_nsys(
+        tmp_path, *command, "--exit-on-error", code=None, XPROF_TAGS_BACKEND=backend
+    )
     window, *others = events = nsys_events(path)
     assert timeline(events) == UNTIL_STEP_3
     assert max(event.end for event in others) < window.end
 
 
 def test_after_sigkill_every_completed_step_is_in_the_report(backend):
-    job = LEAVES_EARLY.format(leave="os.kill(os.getpid(), signal.SIGKILL)")
-    python(job, code=-signal.SIGKILL, XPROF_TAGS_BACKEND=backend, TMPDIR=os.getcwd())
+    env = {"XPROF_TAGS_BACKEND": backend, "TMPDIR": os.getcwd()}
+    job("backends/leave_early", "sigkill", code=-signal.SIGKILL, **env)
     assert not [name for name in os.listdir() if name.startswith("xprof_tags-")]
     report = analysis.load("xprof_out")
     assert report["steps"]["count"] == 2
@@ -257,17 +241,7 @@ def test_the_properties_hold_with_live_hooks(backend, tmp_path):
 
 @pytest.mark.nsys
 def test_past_the_name_limit_no_range_is_lost(backend, tmp_path):
-    job = script("""
-        import xprof_tags
-        prof = xprof_tags.Profiler()
-        for step in range(10_050):
-            with prof.profile_tag(step, "work", "red"):
-                pass
-        for number in range(1_100):
-            prof.range_push(f"name {number}", "red")
-            prof.range_pop()
-    """)
-    path, done = under_nsys(tmp_path, job, XPROF_TAGS_BACKEND=backend)
+    path, done = under_nsys(tmp_path, JOBS / "backends/many_names.py", XPROF_TAGS_BACKEND=backend)
     events = [event for event in nsys_events(path) if event.kind == "range"]
     assert len(events) == 11_150
     assert (events[9_999].name, events[9_999].color) == ("Iter-9999-work", 0xFFFF0000)
@@ -281,18 +255,7 @@ def test_past_the_name_limit_no_range_is_lost(backend, tmp_path):
 
 
 def test_auto_takes_the_framework_whatever_the_order_of_imports(backend):
-    job = f"""
-        import xprof_tags
-        early = xprof_tags.range("decorated at import")(lambda: None)
-        prof = xprof_tags.Profiler(enabled=True)
-        with prof.range("imports"):
-            assert prof.backend == "nvtx"
-            import {"os" if backend == "nvtx" else backend}
-        prof.profile_setup(0)
-        early()
-        print(prof.backend)
-    """
-    assert python(job).stdout.split()[-1] == backend
+    assert job("backends/late_import", backend).stdout.split()[-1] == backend
     report = analysis.load("xprof_out")
     assert report["ranks"][0]["backend"] == backend
     assert counts(report) == {"imports": 1, "decorated at import": 1}

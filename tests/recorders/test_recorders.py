@@ -12,7 +12,18 @@ from pathlib import Path
 import pytest
 
 from scenarios import NAMES, SCENARIOS, play
-from support import REQUIRED, counts, nsys_events, python, rows, script, trace_files, under_nsys
+from support import (
+    JOBS,
+    REQUIRED,
+    copy_job,
+    counts,
+    job,
+    nsys_events,
+    rows,
+    run,
+    trace_files,
+    under_nsys,
+)
 from xprof_tags import Profiler, _demo, analysis
 
 
@@ -101,37 +112,10 @@ def test_ranges_that_close_out_of_order_cost_no_file(profilable, backend):
     assert counts(analysis.load("xprof_out")) == {"first": 1, "first/second": 1}
 
 
-THEIRS = {
-    "torch": (
-        "p = torch.profiler.profile(); p.start()",
-        "torch.ones(2) + 1; p.stop(); p.export_chrome_trace('theirs.json')",
-    ),
-    "paddle": (
-        "p = paddle.profiler.Profiler(on_trace_ready=lambda p: p.export('theirs.json')); p.start()",
-        "paddle.ones([2]) + 1; p.stop()",
-    ),
-    "mxnet": (
-        "p = mxnet.profiler; p.set_config(filename='theirs.json', profile_imperative=True, "
-        "continuous_dump=False); p.set_state('run')",
-        "(mxnet.nd.ones(2) + 1).asnumpy(); p.set_state('stop'); p.dump()",
-    ),
-}
-
-
 @pytest.mark.parametrize("first", ["theirs", "ours"])
 def test_the_users_own_profiler_has_the_right_of_way(profilable, backend, first):
-    start, stop = THEIRS[backend]
-    lines = [start, "prof.profile_setup(0)"][:: 1 if first == "theirs" else -1]
-    job = f"""
-        import {backend}, xprof_tags
-        prof = xprof_tags.Profiler(enabled=True, record="framework,trace", stop_step=1)
-        {lines[0]}
-        {lines[1]}
-        with prof.range("x"):
-            prof.profile_setup(1)
-        {stop}
-    """
-    assert python(job).stderr.count("record=framework is off") == 1
+    done = job("recorders/two_profilers", backend, first)
+    assert done.stderr.count("record=framework is off") == 1
     assert counts(analysis.load(trace_files())) == {"x": 1}
     events = json.loads(Path("theirs.json").read_text().replace("[\n,", "["))["traceEvents"]
     assert any(word in e.get("name", "") for e in events for word in ("add", "plus"))
@@ -140,18 +124,7 @@ def test_the_users_own_profiler_has_the_right_of_way(profilable, backend, first)
 
 @pytest.mark.torch
 def test_a_torch_profiler_that_is_warming_up_is_left_alone():
-    job = """
-        import torch, xprof_tags
-        prof = xprof_tags.Profiler(enabled=True, record="framework", start_step=1, stop_step=3)
-        plan = torch.profiler.schedule(wait=1, warmup=1, active=2)
-        with torch.profiler.profile(schedule=plan) as theirs:
-            for step in range(4):
-                prof.profile_setup(step)
-                torch.ones(2) + 1
-                theirs.step()
-        assert [event.count for event in theirs.key_averages() if event.key == "aten::add"] == [2]
-    """
-    assert "another of torch's profilers is running" in python(job).stderr
+    assert "another of torch's profilers is running" in job("recorders/torch_warm_up").stderr
 
 
 def inside():
@@ -179,16 +152,8 @@ def test_cprofile_holds_just_the_window(cli, monkeypatch):
 
 
 def test_a_profile_py_that_hides_the_standard_one_is_named_and_the_rest_goes_on():
-    script("raise SystemExit('it must not be run')", "profile.py")
-    job = """
-        import xprof_tags
-        prof = xprof_tags.Profiler(enabled=True, record="cprofile,framework,trace", operators=True)
-        for _ in range(2):
-            for _ in prof.steps("ab", start=0):
-                pass
-            prof.stop()
-    """
-    said = python(job).stderr
+    copy_job("recorders/exit_on_import", "profile.py")
+    said = run(sys.executable, copy_job("recorders/every_recorder", "train.py")).stderr
     assert said.count("profile.py hides the standard library's `profile`") == 1
     assert said.count("the nvtx backend has no profiler of its own") == 1
     assert said.count("its ranges need nsys") == 1
@@ -220,16 +185,7 @@ def test_the_demos_model_can_be_compared_across_recorders(profilable, backend, c
 
 @pytest.mark.nsys
 def test_operator_ranges_are_there_for_just_the_window(kit, backend, tmp_path):
-    job = script(f"""
-        import kits, xprof_tags
-        kit = kits.KITS["{backend}"]()
-        net, prof = kit.net(), xprof_tags.Profiler(operators=True, start_step=1, stop_step=2)
-        for step in (0, 1, 2, 0, 1, 2):
-            prof.profile_setup(step)
-            with prof.range("forward"):
-                kit.array(net(kit.tensor()))
-    """)
-    path, done = under_nsys(tmp_path, job)
+    path, done = under_nsys(tmp_path, JOBS / "recorders/operator_ranges.py", backend)
     works = "hooks" in REQUIRED and backend != "mxnet" and not lacks_a_driver(backend)
     assert (done.stdout + done.stderr).count("operators is off") == (not works)
     if works:

@@ -6,7 +6,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from support import counts, python, timeline, trace_events, trace_files
+from support import counts, job, timeline, trace_events, trace_files
 from xprof_tags import Profiler, analysis
 
 
@@ -52,13 +52,7 @@ def test_a_folder_deleted_in_mid_run_is_noticed_and_made_again(said):
 
 
 def test_a_full_disk_stops_the_recording_and_not_the_training():
-    job = """
-        import resource, xprof_tags
-        prof = xprof_tags.Profiler(enabled=True)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-        print(sum(item for _, item in prof.steps(range(1000))))
-    """
-    done = python(job)
+    done = job("recorders/small_disk")
     assert done.stdout == "499500\n"
     assert done.stderr.count("\n") == done.stderr.count("the trace ends here") == 1
     report = analysis.load("xprof_out")

@@ -1,0 +1,5 @@
+"""Prints the version of NumPy."""
+
+import numpy
+
+print(numpy.__version__)
