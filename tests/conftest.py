@@ -8,13 +8,14 @@ import importlib.util
 import logging
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from kits import KITS
-from support import FRAMEWORKS, REQUIRED, depth, reset
+from support import FRAMEWORKS, REQUIRED, copy_job, depth, reset
 from xprof_tags import _config, testing
 from xprof_tags._base import environment
 
@@ -94,6 +95,20 @@ def cli(capsys):
         return (code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """A distribution on the path, with a real entry point. Gives the calls that it has had."""
+    copy_job("backends/plugin_source", "my_plugin.py")
+    info = Path("my_plugin-1.dist-info")
+    info.mkdir()
+    (info / "METADATA").write_text("Name: my-plugin\nVersion: 1\n")
+    points = "mine = my_plugin:Plugin\nbroken = my_plugin:Missing\nwrong = builtins:dict"
+    (info / "entry_points.txt").write_text(f"[xprof_tags.backends]\n{points}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield __import__("my_plugin").calls
+    del sys.modules["my_plugin"]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from xprof_tags import _stack
+from xprof_tags import Profiler, _stack
 from xprof_tags._base import log
 from xprof_tags._router import ROUTER
 
@@ -33,6 +33,11 @@ def reset():
     ROUTER.window = ROUTER._beacon = None
     ROUTER.refresh()
     log._said.clear()
+
+
+def profiler_on(**settings):
+    """A Profiler that is on and needs no framework."""
+    return Profiler(enabled=True, backend="nvtx", **settings)
 
 
 def run(*command, code=0, cwd=None, **env):
@@ -191,6 +196,11 @@ def counts(report, **wanted):
     return {path: tag["count"] for path, tag in rows(report, **wanted).items()}
 
 
+def names(records):
+    """The names of what `testing.capture()` gave."""
+    return [record.name for record in records]
+
+
 def paths(records):
     """What `testing.capture()` gave, as `outer/inner`."""
     return ["/".join(record.path) for record in records]
@@ -199,3 +209,12 @@ def paths(records):
 def depth():
     """How many ranges are open on this thread."""
     return len(_stack.thread.stack)
+
+
+class Hostile:
+    """An object that raises when it is printed, hashed, compared or tested for truth."""
+
+    def __str__(self):
+        raise RuntimeError
+
+    __hash__ = __eq__ = __bool__ = __str__

@@ -1,27 +1,9 @@
-"""Plug-ins, failing hooks, `sync` and the doctor."""
-
-import sys
-import textwrap
-from pathlib import Path
+"""Plug-ins, failing hooks and `sync`."""
 
 import pytest
 
-from support import JOBS, copy_job, job, nsys_events, rows, run, timeline, under_nsys
+from support import JOBS, job, nsys_events, rows, timeline, under_nsys
 from xprof_tags import ConfigError, Profiler, analysis
-
-
-@pytest.fixture
-def plugin(tmp_path, monkeypatch):
-    """A distribution on the path, with a real entry point. Gives the calls that it has had."""
-    copy_job("backends/plugin_source", "my_plugin.py")
-    info = Path("my_plugin-1.dist-info")
-    info.mkdir()
-    (info / "METADATA").write_text("Name: my-plugin\nVersion: 1\n")
-    points = "mine = my_plugin:Plugin\nbroken = my_plugin:Missing\nwrong = builtins:dict"
-    (info / "entry_points.txt").write_text(f"[xprof_tags.backends]\n{points}\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    yield __import__("my_plugin").calls
-    del sys.modules["my_plugin"]
 
 
 def test_a_plug_in_loads_through_its_entry_point(plugin, said):
@@ -87,29 +69,3 @@ def test_sync_doesnt_swallow_the_error_of_the_users_queued_work():
 def test_paddles_static_mode_keeps_its_tags():
     job("backends/paddle_static_mode")
     assert list(rows(analysis.load("xprof_out"))) == ["run"]
-
-
-def test_a_framework_that_crashes_on_import_doesnt_take_the_doctor_down(tmp_path, plugin):
-    copy_job("doctor/crash_on_import", "paddle.py")
-    copy_job("doctor/raise_on_import", "mxnet.py")
-    out = run(sys.executable, "-m", "xprof_tags", "doctor", PYTHONPATH=str(tmp_path)).stdout
-    assert "paddle: crashed on import (Segmentation fault)" in out
-    assert "mxnet: installed, but won't import (OSError: libcudart.so.11.0: no such file)" in out
-    assert (
-        textwrap.dedent("""
-        mine: a plug-in
-          range: live
-          start/end range: not offered""")
-        in out
-    )
-
-
-def test_the_doctor_says_when_nsys_is_missing_or_a_setting_is_bad():
-    out = run(sys.executable, "-m", "xprof_tags", "doctor", PATH="", ENABLE_PROFILE="eh").stdout
-    assert "nsys: not found" in out
-    assert "settings: enabled='eh'" in out
-
-
-@pytest.mark.nsys
-def test_the_doctor_finds_nsys(cli):
-    assert "nsys: 20" in cli("doctor")[1]

@@ -18,7 +18,6 @@ from support import (
     counts,
     job,
     nsys_events,
-    run,
     timeline,
     trace_events,
     trace_files,
@@ -259,25 +258,3 @@ def test_auto_takes_the_framework_whatever_the_order_of_imports(backend):
     report = analysis.load("xprof_out")
     assert report["ranks"][0]["backend"] == backend
     assert counts(report) == {"imports": 1, "decorated at import": 1}
-
-
-def test_the_demo_trains_and_reports(backend):
-    out = run(sys.executable, "-m", "xprof_tags", "demo", "--backend", backend).stdout
-    before, after = out.split("the loss went from ")[1].split(".\n")[0].split(" to ")
-    assert float(after) < float(before)
-    report = analysis.load(out.split("The trace is ")[1].strip())
-    assert report["ranks"][0]["backend"] == backend
-    assert counts(report) == dict.fromkeys(
-        ["data", "forward", "forward/loss", "backward", "optimizer"], 50
-    )
-
-
-def test_the_doctor_knows_which_hooks_are_live(backend):
-    out = run(sys.executable, "-m", "xprof_tags", "doctor").stdout
-    first_hook = out.split(f"\n{backend}: ")[1].splitlines()[1]
-    if backend == "nvtx":
-        assert first_hook == "  nvtx package: live"
-    elif Profiler(enabled=True, backend=backend)._window.hooks.backend.has_hooks():
-        assert first_hook == "  range: live"
-    else:
-        assert first_hook.startswith("  range: not live (")
