@@ -83,23 +83,8 @@ def under_nsys(folder, *arguments, flags=("-t", "nvtx"), **options):
 
 
 def under_old_nsys(folder, *arguments, **options):
-    """On a loaded machine, nsys 2022.4 has written a capture without any NVTX table.
-
-    Only that is tried again: a capture that lacks some of the ranges stands.
-    """
-    for _ in range(3):
-        path, done = _once_under_old_nsys(folder, *arguments, **options)
-        with closing(sqlite3.connect(path)) as db:
-            if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'NVTX_EVENTS'").fetchone():
-                break
-    return path, done
-
-
-def _once_under_old_nsys(folder, *arguments, **options):
     """The same with nsys 2022.4, which leaves it to another program to convert its stream."""
     root, out = Path(os.environ["XPROF_TAGS_TEST_OLD_NSYS"]) / "usr/lib", Path(folder) / "old"
-    for earlier in Path(folder).glob("old.*"):
-        earlier.unlink()
     nsys = root / "x86_64-linux-gnu/nsight-systems/target-linux-x64/nsys"
     command = [nsys, *NSYS_FLAGS, "-t", "nvtx", "-o", out, sys.executable]
     done = run(*command, *arguments, cwd=folder, **options)
@@ -149,7 +134,10 @@ def trace_events(folder="xprof_out"):
 
 def nsys_events(path):
     """Only the nvtx package registers its names, so a name in `text` came another way."""
+    assert Path(path).exists(), f"nsys wrote no capture: {path}"
     with closing(sqlite3.connect(path)) as db:
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'NVTX_EVENTS'").fetchone():
+            raise AssertionError(f"nsys wrote a capture with no NVTX table at all: {path}")
         domains = dict(db.execute("SELECT domainId, text FROM NVTX_EVENTS WHERE eventType = 75"))
         rows = db.execute(
             "SELECT start, end, coalesce(text, value), eventType, globalTid, color, int64Value, "

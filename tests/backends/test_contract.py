@@ -41,9 +41,9 @@ def test_the_built_in_trace(backend, name):
 def play_all(profile, folder, backend):
     """Each scenario's events, and what the job said."""
     path, done = profile(folder, TESTS / "scenarios.py", "spans", XPROF_TAGS_BACKEND=backend)
+    events, spans = nsys_events(path), json.loads((folder / "spans").read_text())
     with closing(sqlite3.connect(path)) as db:
         (zero,) = db.execute("SELECT utcEpochNs FROM TARGET_INFO_SESSION_START_TIME").fetchone()
-    events, spans = nsys_events(path), json.loads((folder / "spans").read_text())
     played = {n: [e for e in events if a <= zero + e.start < b] for n, (a, b) in spans.items()}
     assert sum(map(len, played.values())) == len(events)
     assert not trace_files(folder / "xprof_out")
