@@ -7,15 +7,17 @@ import importlib
 import importlib.util
 import logging
 import os
+import re
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from kits import KITS
-from support import FRAMEWORKS, REQUIRED, copy_job, depth, reset
+from support import FRAMEWORKS, OTHER_BACKEND, REQUIRED, copy_job, depth, reset
 from xprof_tags import _config, testing
 from xprof_tags._base import environment
 
@@ -46,6 +48,20 @@ def pytest_runtest_setup(item):
     for name in (*FRAMEWORKS, "nsys"):
         if item.get_closest_marker(name):
             need(name)
+
+
+def skip_reason(report):
+    """The reason of a skip, with `importorskip`'s wording changed to match `need`'s."""
+    _file, _line, reason = report.longrepr
+    missing = re.search(r"could not import .*No module named '(\w+)", reason)
+    return f"{missing[1]} isn't installed" if missing else reason.removeprefix("Skipped: ")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints one line for each reason to skip. pytest's `-rs` has one for each place."""
+    reasons = Counter(map(skip_reason, terminalreporter.stats.get("skipped", [])))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"skipped {count} test{'' if count == 1 else 's'}: {reason}")
 
 
 @pytest.fixture(scope="session")
@@ -114,7 +130,7 @@ def plugin(tmp_path, monkeypatch):
 @pytest.fixture
 def kit(backend):
     if backend not in KITS:
-        pytest.skip("needs a framework")
+        pytest.skip(OTHER_BACKEND)
     return KITS[backend]()
 
 

@@ -21,6 +21,11 @@ TESTS = Path(__file__).parent
 JOBS = TESTS / "jobs"
 NSYS_FLAGS = ["profile", "-s", "none", "--cpuctxsw=none", "-f", "true"]
 
+# Reasons to skip that several files share. The summary has one line for each distinct text.
+NEEDS_CUDA_BUILD = "needs a CUDA build of a framework, as in `nox -s torch-cuda`"
+NEEDS_GPU = "needs a GPU"
+OTHER_BACKEND = "doesn't apply to this backend"
+
 
 def reset():
     """Put the library back as it is after import."""

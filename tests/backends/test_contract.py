@@ -13,6 +13,7 @@ import pytest
 from scenarios import SCENARIOS, check_two_tasks, play
 from support import (
     JOBS,
+    NEEDS_CUDA_BUILD,
     REQUIRED,
     TESTS,
     counts,
@@ -26,7 +27,7 @@ from support import (
 )
 from xprof_tags import Profiler, analysis
 
-native = pytest.mark.skipif("hooks" not in REQUIRED, reason="needs a CUDA build of a framework")
+native = pytest.mark.skipif("hooks" not in REQUIRED, reason=NEEDS_CUDA_BUILD)
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from support import FRAMEWORKS, JOBS, job, rows, under_nsys
+from support import FRAMEWORKS, JOBS, NEEDS_GPU, OTHER_BACKEND, job, rows, under_nsys
 from xprof_tags import analysis
 
 pytestmark = pytest.mark.gpu
@@ -15,10 +15,10 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture
 def framework(backend):
     """The name of a framework that sees a GPU."""
-    if backend not in FRAMEWORKS or not shutil.which("nvidia-smi"):
-        pytest.skip("needs a GPU and a CUDA build of a framework")
-    if job("gpu/sees_a_gpu", backend, code=None).returncode:
-        pytest.skip(f"{backend} sees no GPU")
+    if backend not in FRAMEWORKS:
+        pytest.skip(OTHER_BACKEND)
+    if not shutil.which("nvidia-smi") or job("gpu/sees_a_gpu", backend, code=None).returncode:
+        pytest.skip(NEEDS_GPU)
     return backend
 
 

@@ -2,7 +2,18 @@
 
 import pytest
 
-from support import JOBS, REQUIRED, job, nsys_events, paths, timeline, trace_events, under_nsys
+from support import (
+    JOBS,
+    NEEDS_CUDA_BUILD,
+    OTHER_BACKEND,
+    REQUIRED,
+    job,
+    nsys_events,
+    paths,
+    timeline,
+    trace_events,
+    under_nsys,
+)
 
 TIMELINE = [
     *("<window>", "bind", "bind/torch", "bind/torch/context_1", "bind/torch/context_1/monai"),
@@ -47,12 +58,12 @@ def test_monais_range_takes_a_function_and_numbers_default_names(ranges):
 
 
 @pytest.mark.nsys
-@pytest.mark.skipif("hooks" not in REQUIRED, reason="MONAI's own ranges need a CUDA build")
+@pytest.mark.skipif("hooks" not in REQUIRED, reason=NEEDS_CUDA_BUILD)  # for MONAI's own ranges
 def test_a_monai_training_has_the_same_timeline_with_its_annotations_and_with_ours(
     backend, tmp_path
 ):
     if backend != "torch":
-        pytest.skip("MONAI is for torch")
+        pytest.skip(OTHER_BACKEND)
     program, lines = JOBS / "compat/monai_training.py", []
     for whose in ("monai", "ours"):
         (tmp_path / whose).mkdir()

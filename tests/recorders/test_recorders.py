@@ -14,6 +14,7 @@ import pytest
 from scenarios import NAMES, SCENARIOS, play
 from support import (
     JOBS,
+    NEEDS_GPU,
     REQUIRED,
     copy_job,
     counts,
@@ -35,7 +36,7 @@ def lacks_a_driver(backend):
 @pytest.fixture
 def profilable(kit, backend):
     if lacks_a_driver(backend):
-        pytest.skip("this build's own profiler needs a GPU")
+        pytest.skip(NEEDS_GPU)
     return kit
 
 
