@@ -1,49 +1,62 @@
-"""What programs and stored files rely on. Add to the pinned list; never change or drop a line."""
+"""What programs and stored files rely on. Add to the pinned list; never change or drop a line.
+
+Each line of `fixtures/public.txt` is `SECTION: PROMISE`. A section is a module, the result of
+`annotate_layers()`, `setting`, `cli` or `json`. A keyword-only parameter has a line of its own,
+such as `load(..., steps=None)`, so that adding one changes no other line.
+`python tests/surface.py MODULE` prints a module's lines.
+"""
 
 import argparse
-import ast
 import json
+import pkgutil
+import sys
+from collections import defaultdict
 from pathlib import Path
 
-from support import TESTS, counts, rows
+import pytest
+
+import xprof_tags
+from support import REQUIRED, TESTS, counts, rows, run
+from surface import describe_members
 from traces import kineto
-from xprof_tags import _config, analysis, cli
+from xprof_tags import _config, analysis, cli, compat, integrations
 
-ROOT = TESTS.parent
 FIXTURES = TESTS / "fixtures"
-#: Each public module, and the files that define its names.
-MODULES = {
-    "xprof_tags": ["__init__", "_profiler", "backend", "_layers"],
-    **{name: [name] for name in ("colors", "testing", "bench")},
-    "analysis": ["analysis/__init__"],
-    **{
-        f"{file.parent.name}.{file.stem}": [f"{file.parent.name}/{file.stem}"]
-        for folder in ("compat", "integrations")
-        for file in sorted((ROOT / "xprof_tags" / folder).glob("[!_]*.py"))
-    },
+#: The framework and the library that a module needs in order to be imported.
+NEEDS = {
+    "integrations.gluon": ("mxnet", "mxnet"),
+    "integrations.ignite": ("torch", "ignite"),
+    "integrations.lightning": ("torch", "lightning"),
+    "integrations.paddle": ("paddle", "paddle"),
+    "integrations.transformers": ("torch", "transformers"),
 }
-INTERNAL = {"Tagger", "T", "current"}
+
+PINNED = defaultdict(set)
+for line in (FIXTURES / "public.txt").read_text().splitlines():
+    section, promise = line.split(": ", 1)
+    PINNED[section].add(promise)
 
 
-def definitions(body, prefix):
-    """From the source, since the integrations can't be imported without their libraries."""
-    for node in body:
-        name = getattr(node, "name", None)
-        if isinstance(node, ast.Assign | ast.AnnAssign):
-            name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-            if name == "__all__":
-                yield from (prefix + each for each in ast.literal_eval(node.value))
-        if name is None or name in INTERNAL or (name[0] == "_" and name != "__init__"):
-            continue
-        if isinstance(node, ast.FunctionDef) and "router" in ast.unparse(node.args):
-            continue  # Users get such objects, and never make them.
-        if isinstance(node, ast.FunctionDef):
-            for argument in ast.walk(node.args):
-                argument.annotation = None
-            yield f"{prefix}{name}({ast.unparse(node.args)})"
-        else:
-            yield prefix + name
-            yield from definitions(getattr(node, "body", ()), f"{prefix}{name}.")
+def check(section, found):
+    found = set(found)
+    lost, new = sorted(PINNED[section] - found), sorted(found - PINNED[section])
+    problems = [f"dropped or changed: {section}: {promise}" for promise in lost]
+    problems += [f"not in public.txt: {section}: {promise}" for promise in new]
+    if problems:
+        pytest.fail("\n".join(problems), pytrace=False)
+
+
+def public_modules():
+    """The pinned modules, and any new one in `compat` or `integrations`."""
+    names = set(PINNED) - {"annotate_layers()", "setting", "cli", "json"}
+    for package in (compat, integrations):
+        prefix = package.__name__.removeprefix("xprof_tags.")
+        found = pkgutil.iter_modules(package.__path__)
+        names |= {f"{prefix}.{module.name}" for module in found if module.name[0] != "_"}
+    for name in sorted(names):
+        yield pytest.param(
+            name, marks=getattr(pytest.mark, NEEDS[name][0]) if name in NEEDS else ()
+        )
 
 
 def keys(value, prefix):
@@ -53,24 +66,40 @@ def keys(value, prefix):
             yield from keys(inner, f"{prefix}.{key}")
 
 
-def surface():
-    for module, files in MODULES.items():
-        for file in files:
-            tree = ast.parse((ROOT / "xprof_tags" / f"{file}.py").read_text())
-            yield from definitions(tree.body, f"{module}: ")
-    yield from (f"setting: {key} {variable}" for key, (variable, _) in _config.FIELDS.items())
+@pytest.mark.parametrize("name", list(public_modules()))
+def test_a_modules_names_and_signatures(name):
+    if name in NEEDS and NEEDS[name][0] not in REQUIRED:
+        pytest.importorskip(NEEDS[name][1])
+    # In a new process, since importing some compat modules changes how later windows open.
+    lines = run(sys.executable, TESTS / "surface.py", name).stdout.splitlines()
+    check(name, [line.split(": ", 1)[1] for line in lines if line.startswith(f"{name}: ")])
+
+
+def test_what_annotate_layers_returns(kit):
+    check("annotate_layers()", describe_members(type(xprof_tags.annotate_layers(kit.net()))))
+
+
+def test_settings_and_their_variables():
+    check("setting", [f"{key} {variable}" for key, (variable, _) in _config.FIELDS.items()])
+
+
+def test_commands_and_their_flags():
     (commands,) = (a for a in cli.parser()._actions if isinstance(a, argparse._SubParsersAction))
-    for name, command in commands.choices.items():
-        for action in command._actions:
-            for flag in action.option_strings:
-                yield from (f"cli: {name} {flag} {each}".strip() for each in action.choices or [""])
-    yield from keys(analysis.load(kineto("k.json", 6, 2)), "json: report")
+    flags = [
+        f"{name} {flag} {choice}".strip()
+        for name, command in commands.choices.items()
+        for action in command._actions
+        for flag in action.option_strings
+        for choice in action.choices or [""]
+    ]
+    check("cli", flags)
+
+
+def test_json_keys():
+    report = analysis.load(kineto("k.json", 6, 2))
     cli.main(["diff", "k.json", "k.json", "-o", "diff.json"])
-    yield from keys(json.loads(Path("diff.json").read_text()), "json: diff")
-
-
-def test_names_signatures_settings_flags_and_keys():
-    assert sorted(set(surface())) == (FIXTURES / "public.txt").read_text().splitlines()
+    diff = json.loads(Path("diff.json").read_text())
+    check("json", [*keys(report, "report"), *keys(diff, "diff")])
 
 
 def test_a_trace_of_format_1():
