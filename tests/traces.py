@@ -9,11 +9,13 @@ _ids = itertools.count()
 
 
 def span(name, start, end, tid=1, **fields):
+    """The events of a push/pop range."""
     event = {"ph": "X", "name": name, "cat": "user", "tid": tid}
     return [{**event, "ts": start * 1000, "dur": (end - start) * 1000, **fields}]
 
 
 def overlapping(name, start, end, cat="user", **args):
+    """The events of a start/end range."""
     shared = {"name": name, "cat": cat, "id": next(_ids), "tid": 1}
     return [
         {"ph": "b", **shared, "ts": start * 1000, "args": args},
@@ -26,9 +28,11 @@ def step(number, start, end):
 
 
 def write(path, *groups, rank=0, worker=False, pid=1, machine=None):
-    facts = {"format": 1, "rank": rank, "host": "h", "backend": "nvtx", "worker": worker}
-    events = [{"ph": "M", "name": "xprof_tags", "args": {**facts, "epoch_offset_ns": 0}}]
-    events += [{"ph": "M", "name": "xprof_tags machine", "args": machine}] if machine else []
+    """Write one process's trace. Each of `groups` is a list of events."""
+    header = {"format": 1, "rank": rank, "host": "h", "backend": "nvtx", "worker": worker}
+    events = [{"ph": "M", "name": "xprof_tags", "args": {**header, "epoch_offset_ns": 0}}]
+    if machine:
+        events.append({"ph": "M", "name": "xprof_tags machine", "args": machine})
     events += [*itertools.chain(*groups), *overlapping("window", 0, 1e7, "xprof_tags")]
     path = Path(path)
     path.parent.mkdir(exist_ok=True)
@@ -36,26 +40,29 @@ def write(path, *groups, rank=0, worker=False, pid=1, machine=None):
     return path
 
 
-def loop(path, steps, **facts):
-    """`steps` has a dict for each step: its tags' durations, with None for untagged time."""
+def loop(path, steps, **options):
+    """Write a training loop. Each step maps tag names to durations, with None for untagged time."""
     groups, now = [], 1
     for number, tags in enumerate(steps):
-        began = now
-        for name, took in tags.items():
-            groups += [span(f"Iter-{number}-{name}", now, now + took)] if name else []
-            now += took
-        groups.append(step(number, began, now))
-    return write(path, *groups, **facts)
+        step_start = now
+        for name, duration in tags.items():
+            if name:
+                groups.append(span(f"Iter-{number}-{name}", now, now + duration))
+            now += duration
+        groups.append(step(number, step_start, now))
+    return write(path, *groups, **options)
 
 
 def kineto(path, steps, kernel_ms, name="gemm_h16816"):
     """Steps of 10 ms, each with a `forward` that launches one kernel, as PyTorch writes them."""
     events = []
     for n in range(steps):
-        link = {"args": {"correlation": n, "device": 0}}
+        correlated = {"args": {"correlation": n, "device": 0}}
         events += span(f"ProfilerStep#{n}", 10 * n, 10 * n + 10, cat="user_annotation")
         events += span("forward", 10 * n, 10 * n + 9, cat="user_annotation")
-        events += span("cudaLaunchKernel", 10 * n + 0.1, 10 * n + 0.2, cat="cuda_runtime", **link)
-        events += span(name, 10 * n + 0.5, 10 * n + 0.5 + kernel_ms, 7, cat="kernel", **link)
+        events += span(
+            "cudaLaunchKernel", 10 * n + 0.1, 10 * n + 0.2, cat="cuda_runtime", **correlated
+        )
+        events += span(name, 10 * n + 0.5, 10 * n + 0.5 + kernel_ms, 7, cat="kernel", **correlated)
     Path(path).write_text(json.dumps({"traceEvents": [{"pid": 1, **e} for e in events]}))
     return path

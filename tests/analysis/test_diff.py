@@ -9,14 +9,14 @@ from traces import MS, loop
 
 
 def noisy(path, seed, count=30, busy=0.0, **changes):
-    """`busy` is the chance that another process takes the core for a while."""
+    """Write a run with noisy times. `busy` is the chance that another process delays a tag."""
     noise = random.Random(seed)
 
-    def took(ms):
+    def with_noise(ms):
         return ms * noise.uniform(1, 1.06) + (noise.random() < busy) * noise.expovariate(1 / ms)
 
     usual = {"data": 0.05, "forward": 10, "backward": 20, **changes}
-    return loop(path, [{k: took(ms) for k, ms in usual.items() if ms} for _ in range(count)])
+    return loop(path, [{k: with_noise(ms) for k, ms in usual.items() if ms} for _ in range(count)])
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def verdicts(cli):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_planted_slowdown_is_found_and_a_busy_machine_is_none(seed, verdicts):
+def test_a_planted_slowdown_is_found_and_a_busy_machine_is_not_called_slower(seed, verdicts):
     before, after = noisy("a", seed, busy=0.15), noisy("b", seed + 99, busy=0.15, forward=13)
     assert verdicts(before, after) == {"data": "same", "forward": "slower", "backward": "same"}
     assert verdicts(after, before)["forward"] == "faster"
@@ -58,12 +58,12 @@ def test_the_json_and_tags_that_come_and_go(cli):
 
 
 @pytest.mark.parametrize(
-    ("ms", "gate", "code"),
+    ("ms", "threshold", "code"),
     [(13, "10%", 1), (13, "50", 0), (10.7, "10%", 0), (10.7, "5%", 1), (7, "0", 0), (13, "x", 2)],
 )
-def test_the_gate(cli, ms, gate, code):
+def test_fail_slower(cli, ms, threshold, code):
     runs = loop("a", [{"x": 10}] * 10), loop("b", [{"x": ms}] * 10)
-    assert cli("diff", *runs, "--fail-slower", gate)[0] == code
+    assert cli("diff", *runs, "--fail-slower", threshold)[0] == code
     assert cli("diff", *runs)[0] == 0
 
 
@@ -79,7 +79,7 @@ def test_the_gate(cli, ms, gate, code):
         ({"preemptions_per_s": 300}, (13, 10), "slower"),
     ],
 )
-def test_what_the_machine_explains_is_no_verdict(verdicts, state, times, verdict):
+def test_a_change_that_the_machine_could_explain_is_inconclusive(verdicts, state, times, verdict):
     quiet = {"probe_ns": 1000, "cores_used": 1, "preemptions_per_s": 3}
     before = loop("a", [{"x": 10, "y": 10}] * 10, machine=quiet)
     after = loop("b", [dict(zip("xy", times, strict=True))] * 10, machine=quiet | state)

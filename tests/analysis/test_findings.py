@@ -20,7 +20,7 @@ def findings(*paths):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_healthy_run_has_none(seed):
+def test_a_healthy_run_has_no_findings(seed):
     paths = [loop(f"{rank}.json", steps(seed=10 * seed + rank), rank=rank) for rank in range(4)]
     assert findings(*paths) == findings(kineto("gpu.json", 10, 9)) == {}
 
@@ -46,7 +46,7 @@ def test_untagged_time():
     assert list(findings(loop("a.json", steps(untagged=30)))) == ["untagged-time"]
 
 
-def test_warm_up_gives_the_steady_range_and_is_no_other_finding():
+def test_warm_up_gives_the_steady_range_and_causes_no_other_finding():
     path = loop("a.json", steps(1, data=900) + steps(1, untagged=500) + steps(18))
     found = findings(path)
     assert list(found) == ["warm-up"]
@@ -55,7 +55,7 @@ def test_warm_up_gives_the_steady_range_and_is_no_other_finding():
 
 
 @pytest.mark.parametrize(("ranks", "slow"), [(2, 0), (2, 1), (4, 2)])
-def test_the_straggler_is_not_those_who_wait_for_it(ranks, slow):
+def test_the_straggler_is_named_and_not_the_ranks_that_wait_for_it(ranks, slow):
     paths = [
         loop(f"{r}.json", steps(forward=25) if r == slow else steps(backward=35), rank=r)
         for r in range(ranks)

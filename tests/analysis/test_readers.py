@@ -14,19 +14,20 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from support import TESTS, counts, rows, run, script, under_nsys
+from support import JOBS, TESTS, counts, rows, run, under_nsys
 from traces import MS, kineto, loop, span, step, write
 from xprof_tags import ConfigError, Profiler, _config, analysis
 
 STEPS = [{"data": 1, "work": 2, None: 1}] * 4
 
 
-def figures(path, **options):
+def report_figures(path, **options):
     report = analysis.load(path, **options)
     return report["steps"], report["tags"], report["warnings"]
 
 
 def resaved(text):
+    """The same trace as other tools and editors might save it, by the name of the variant."""
     events = json.loads(text)
     return {
         "pretty": json.dumps(events, indent=4).encode(),
@@ -37,14 +38,14 @@ def resaved(text):
     }
 
 
-@pytest.mark.parametrize("way", resaved("[]"))
-def test_a_resaved_trace_reads_the_same_under_any_name(way):
+@pytest.mark.parametrize("variant", resaved("[]"))
+def test_a_resaved_trace_reads_the_same_under_any_name(variant):
     path = loop("clean.json", STEPS)
     Path("dé jà vu").mkdir()
-    Path("dé jà vu/a b.txt").write_bytes(resaved(path.read_text())[way])
+    Path("dé jà vu/a b.txt").write_bytes(resaved(path.read_text())[variant])
     Path("dé jà vu/log.json").write_text('{"loss": 1}')
-    assert figures("dé jà vu") == figures(path)
-    assert figures([path, "dé jà vu"]) == figures(path)
+    assert report_figures("dé jà vu") == report_figures(path)
+    assert report_figures([path, "dé jà vu"]) == report_figures(path)
 
 
 def test_steps_come_from_names_or_from_a_tag():
@@ -103,7 +104,7 @@ def test_a_database_with_few_columns_gzipped_or_not():
     for path in ("a.sqlite", "b?#%.gz"):
         report = analysis.load(path)
         assert counts(report) == {"x": 899}
-        assert report["warnings"] == [f"{path}: 1 ranges never ended: left out."]
+        assert report["warnings"] == [f"{path}: The report leaves out 1 range that never ended."]
 
 
 def foreign_database():
@@ -112,25 +113,26 @@ def foreign_database():
     return Path("f").read_bytes()
 
 
-BAD = {
+#: Makers of unreadable files, by the words that the error message must contain.
+BAD_FILES = {
     "is empty": lambda: b"",
-    "is no trace": lambda: b"\x89PNG\r\n" + bytes(99),
-    "no trace that": lambda: b'{"a": [1, 2]}',
-    "no export of Nsight": foreign_database,
+    "is not a trace": lambda: b"\x89PNG\r\n" + bytes(99),
+    "reads Chrome trace JSON": lambda: b'{"a": [1, 2]}',
+    "not an Nsight Systems export": foreign_database,
     "database is damaged": lambda: database()[:6000],
-    "nested past the limit": lambda: b'{"traceEvents": [' + b"[" * 200_000,
-    "inflates to over 200": lambda: gzip.compress(b"[" + b" " * (70 << 20)),
+    "nested deeper than the limit": lambda: b'{"traceEvents": [' + b"[" * 200_000,
+    "limit of 200 times its size": lambda: gzip.compress(b"[" + b" " * (70 << 20)),
     "gzip data is damaged": lambda: b"\x1f\x8b\x08" + b"\xff" * 99,
     "damaged in line 3": lambda: loop("x", STEPS).read_bytes().replace(b'"X"', b"X", 1),
     "Upgrade": lambda: loop("x", STEPS).read_bytes().replace(b'"format": 1', b'"format": 2'),
-    "cProfile is damaged": lambda: b"\xfb\xa9\x03z",
+    "cProfile file is damaged": lambda: b"\xfb\xa9\x03z",
     "nsys": lambda: b"NVIDIA Tegra Profiler Report 1@2\n",
 }
 
 
-@pytest.mark.parametrize("cause", BAD)
+@pytest.mark.parametrize("cause", BAD_FILES)
 def test_bad_input_gets_one_line_and_exit_2(cli, cause):
-    Path("bad.file").write_bytes(BAD[cause]())
+    Path("bad.file").write_bytes(BAD_FILES[cause]())
     code, out, err = cli("report", "bad.file")
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert err.startswith("xprof-tags: bad.file: ")
@@ -141,13 +143,13 @@ def test_bad_input_gets_one_line_and_exit_2(cli, cause):
     ("arguments", "cause"),
     [
         (["missing"], "missing: No such file"),
-        (["empty"], "empty: this folder holds no trace"),
+        (["empty"], "empty: This folder contains no trace"),
         (["a", "--steps", "7:9"], "has steps 0 to 3"),
-        (["a", "--steps", "9:7"], "holds no step"),
+        (["a", "--steps", "9:7"], "contains no steps"),
         (["a", "--steps", "7"], "Write A:B"),
-        (["a", "--step-tag", "nope"], "no range is named 'nope'"),
-        (["a", "-o", "a"], "wasn't overwritten"),
-        (["a", "-o", "no/such.html"], "no/such.html: it can't be written"),
+        (["a", "--step-tag", "nope"], "No range is named 'nope'"),
+        (["a", "-o", "a"], "was not overwritten"),
+        (["a", "-o", "no/such.html"], "no/such.html: The file cannot be written"),
     ],
 )
 def test_bad_arguments(cli, arguments, cause):
@@ -161,9 +163,9 @@ def test_a_trace_that_is_cut_off_or_has_nothing_says_so(cli):
     text = loop("a", STEPS).read_text()
     Path("cut").write_text(text[: text.index("Iter-3-data")])
     code, out, err = cli("report", "cut")
-    assert (code, "3 steps" in out, "cut off in mid-event" in err) == (0, True, True)
+    assert (code, "3 steps" in out, "middle of an event" in err) == (0, True, True)
     assert "1 malformed or unknown" in cli("report", write("odd", span("x", 0, 1, cat="User")))[2]
-    assert "holds no ranges" in cli("report", write("none"))[2]
+    assert "contains no ranges" in cli("report", write("none"))[2]
     for form in ("table", "html"):
         path = write("zero", step(0, 1, 1), span("x", 1, 1))
         assert "took no time" in cli("report", path, "--format", form)[2]
@@ -171,14 +173,7 @@ def test_a_trace_that_is_cut_off_or_has_nothing_says_so(cli):
 
 @pytest.mark.nsys
 def test_an_nsys_report_is_read_without_touching_its_folder_or_showing_secrets(tmp_path, cli):
-    job = script("""
-        import nvtx, xprof_tags
-        for _ in xprof_tags.Profiler().steps("abc"):
-            with xprof_tags.range("work", "red"):
-                pass
-        nvtx.push_range("never ends")
-    """)
-    export, _ = under_nsys(tmp_path, job, MY_TOKEN="hunter2")
+    export, _ = under_nsys(tmp_path, JOBS / "analysis/unended_range.py", MY_TOKEN="hunter2")
     assert b"hunter2" in export.read_bytes()
     Path("in").mkdir()
     shutil.copy(export.with_suffix(".nsys-rep"), "in/renamed")
@@ -190,7 +185,7 @@ def test_an_nsys_report_is_read_without_touching_its_folder_or_showing_secrets(t
     for form in ("table", "json", "csv", "html", "perfetto"):
         _, out, err = cli("report", export, "--format", form)
         assert "hunter2" not in out + err
-        assert "1 ranges never ended" in err
+        assert "1 range that never ended" in err
 
 
 def test_a_closed_pipe_a_full_disk_and_an_ascii_terminal():
@@ -231,6 +226,7 @@ values = st.recursive(
 
 
 def edited(data, changes):
+    """Replace stretches of bytes. An SQLite file keeps its length, so that its pages line up."""
     for place, length, new in changes:
         at = int(place * len(data))
         data = data[:at] + new + data[at + (len(new) if data[:3] == b"SQL" else length) :]
@@ -286,7 +282,7 @@ def test_a_config_file_is_taken_or_refused_by_name(table, changes):
     text = "".join(f"{key} = {value}\n" for key, value in table.items())
     Path("xprof_tags.toml").write_bytes(edited(text.encode(), changes[:1]))
     try:
-        said = Profiler().describe()
+        message = Profiler().describe()
     except ConfigError as error:
-        said = str(error)
-    assert any(words in said for words in ("xprof_tags.toml", "Profiling is off", "backend: "))
+        message = str(error)
+    assert any(words in message for words in ("xprof_tags.toml", "Profiling is off", "backend: "))

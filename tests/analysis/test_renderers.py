@@ -64,7 +64,9 @@ def browser():
     webdriver = getattr(selenium, "webdriver", selenium)
     options = webdriver.ChromeOptions()
     flags = "headless disable-gpu disable-background-networking disable-component-update"
-    for flag in flags.split() + ["no-sandbox"] * (os.geteuid() == 0):
+    if os.geteuid() == 0:
+        flags += " no-sandbox"  # Chromium refuses to start as root with its sandbox.
+    for flag in flags.split():
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         yield driver

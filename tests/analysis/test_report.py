@@ -11,7 +11,7 @@ from support import counts, rows
 from traces import MS, loop, overlapping, span, step, write
 from xprof_tags import analysis
 from xprof_tags.analysis.model import Names, Ranges
-from xprof_tags.analysis.tree import Tree
+from xprof_tags.analysis.tree import CallTree
 
 
 @pytest.fixture
@@ -54,14 +54,14 @@ def test_the_table(trace, cli):
 
 
 def test_statistics_are_of_single_calls():
-    took = [1, 2, 3, 5, 8, 13, 21, 34]
-    tag = rows(analysis.load(loop("a.json", [{"work": ms} for ms in took])))["work"]
+    durations = [1, 2, 3, 5, 8, 13, 21, 34]
+    tag = rows(analysis.load(loop("a.json", [{"work": ms} for ms in durations])))["work"]
     assert [tag[f"{key}_ns"] / MS for key in ("mean", "median", "p95", "std")] == pytest.approx(
         [
-            statistics.mean(took),
-            statistics.median(took),
-            statistics.quantiles(took, n=20, method="inclusive")[-1],
-            statistics.stdev(took),
+            statistics.mean(durations),
+            statistics.median(durations),
+            statistics.quantiles(durations, n=20, method="inclusive")[-1],
+            statistics.stdev(durations),
         ]
     )
 
@@ -73,7 +73,7 @@ def test_a_range_around_the_steps_doesnt_hide_untagged_time():
     assert rows(report)["epoch"]["step_share"] == 1
 
 
-def test_overlapping_ranges_are_nobodys_parent_and_count_once_in_shares():
+def test_overlapping_ranges_are_never_parents_and_count_once_in_shares():
     tasks = overlapping("task", 1, 8), overlapping("task", 2, 4), overlapping("task", 6, 9)
     report = analysis.load(write("a.json", step(0, 0, 10), span("loop", 0.5, 10), *tasks))
     assert counts(report) == {"loop": 1, "loop/task": 3}
@@ -116,25 +116,25 @@ def test_names_stay_text_in_the_terminal(cli):
 @given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 8), st.integers(1, 2), st.booleans())))
 def test_nesting_agrees_with_brute_force(events):
     events.sort(key=lambda e: (e[2], e[0], -e[1], e[3]))
-    flat = [v for at, ms, tid, loose in events for v in (at, at + ms, tid, 0, 0, 0, loose)]
+    flat = [v for at, ms, tid, is_async in events for v in (at, at + ms, tid, 0, 0, 0, is_async)]
     names = Names()
     names.add("x")
-    tree = Tree(names)
-    outer = tree.add(Ranges.from_rows(flat), 0, False, "")[1].tolist()
+    tree = CallTree(names)
+    parents = tree.add(Ranges.from_rows(flat), 0, False, "")[1].tolist()
     covered = set()
     for place, (at, ms, tid, _) in enumerate(events):
-        around = [
+        enclosing = [
             i
-            for i, (since, took, thread, loose) in enumerate(events[:place])
-            if thread == tid and not loose and since + took >= max(at + ms, at + 1)
+            for i, (start, length, thread, is_async) in enumerate(events[:place])
+            if thread == tid and not is_async and start + length >= max(at + ms, at + 1)
         ]
-        assert outer[place] == max(around, default=-1)
-        covered |= {(outer[place], moment) for moment in range(at, at + ms) if around}
-    assert sum(tree.in_children) == len(covered)
+        assert parents[place] == max(enclosing, default=-1)
+        covered |= {(parents[place], moment) for moment in range(at, at + ms) if enclosing}
+    assert sum(tree.children_ns) == len(covered)
 
 
 @pytest.mark.parametrize("shrink", [0, 1])
 def test_nesting_past_the_limit_is_refused(shrink):
     groups = [span("x", n, 9000 - shrink * n) for n in range(2500)]
-    with pytest.raises(analysis.TraceError, match="lacks its pop"):
+    with pytest.raises(analysis.TraceError, match="without a matching range_pop"):
         analysis.load(write("a", *groups, span("late", 8000, 9500)))

@@ -1,4 +1,4 @@
-"""Reads traces and says where the time goes. It works on files alone."""
+"""Reads trace files and reports where the time goes. It needs no running job or framework."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 from xprof_tags.analysis import readers
 from xprof_tags.analysis.model import TraceError
-from xprof_tags.analysis.report import build
-from xprof_tags.analysis.steps import Selection, parse_span
+from xprof_tags.analysis.report import build_report
+from xprof_tags.analysis.steps import StepSelection, parse_span
 from xprof_tags.analysis.summary import summarize
 
 __all__ = ["TraceError", "load"]
@@ -21,11 +21,38 @@ def load(
     steps: str | None = None,
     step_tag: str | None = None,
 ) -> dict[str, Any]:
-    """The data that `xprof-tags report --format json` prints for these files and folders.
+    """Read traces and return their report as plain data.
 
-    `steps`, such as "10:20", and `step_tag` are that command's `--steps` and `--step-tag`.
-    Raises `TraceError` for input that can't be read.
+    Args:
+        paths: A trace file, a folder of traces, or several of either. Folders are searched
+            recursively, and files in them that are not traces are skipped.
+        steps: The steps to count, as `"A:B"` for steps A to B - 1. Either bound may be left out.
+            The default is all steps.
+        step_tag: The name of a range that marks the steps. The default is to use the steps that
+            the trace recorded.
+
+    Returns:
+        The data that `xprof-tags report --format json` prints, with keys such as `steps`, `tags`,
+        `findings` and `warnings`. Times are in nanoseconds. docs/formats.md lists every key.
+
+    Raises:
+        TraceError: If a file cannot be read, or if `steps` or `step_tag` matches nothing.
+        ValueError: If `steps` is not of the form `"A:B"`, or is an empty range.
+
+    Example:
+        >>> import tempfile
+        >>> from xprof_tags import Profiler, analysis
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     prof = Profiler(enabled=True, backend="nvtx", record="trace", output_dir=folder)
+        ...     for step, batch in prof.steps(range(5)):
+        ...         with prof.range("forward"):
+        ...             pass
+        ...     prof.close()
+        ...     report = analysis.load(folder, steps="1:4")
+        >>> {tag["name"]: tag["count"] for tag in report["tags"]}
+        {'data': 3, 'forward': 3}
     """
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    selection = Selection(None if steps is None else parse_span(steps), step_tag)
-    return build(summarize(readers.read([os.fspath(path) for path in paths]), selection))
+    selection = StepSelection(None if steps is None else parse_span(steps), step_tag)
+    trace = readers.read([os.fspath(path) for path in paths])
+    return build_report(summarize(trace, selection))

@@ -1,4 +1,4 @@
-"""Puts kernels and operators under the tags in which they were launched or run."""
+"""Attributes kernels and operators to the tags in which they were launched or run."""
 
 from __future__ import annotations
 
@@ -11,114 +11,148 @@ from xprof_tags.analysis.model import NONE, Kernels, Names, Ranges
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints
-    from xprof_tags.analysis.summary import Part, Row
+    from xprof_tags.analysis.summary import NestedTimeline, Row
 
-TOP = 5
+#: The length of the lists of top kernels and top operators.
+TOP_COUNT = 5
 
 
-class Top(NamedTuple):
+class TopEntry(NamedTuple):
+    """The totals of one kernel or operator under a tag."""
+
     name: str
     calls: int
     total_ns: int
 
 
-class _Tally:
-    """For each row, the calls and the time of each name."""
+class _TotalsByRow:
+    """Sums the calls and the time of each kernel or operator name under each row."""
 
     def __init__(self, rows: list[Row]) -> None:
         self._rows = rows
         self._calls: dict[int, Counter[int]] = defaultdict(Counter)
         self._time: dict[int, Counter[int]] = defaultdict(Counter)
 
-    def add(self, part: Part, thread: Ints, moment: Ints, name: Ints, took: Ints) -> None:
-        """An event of another thread also counts for the training thread's range meanwhile."""
-        training = part.timeline.thread
-        if training is None or not len(name):
+    def add(
+        self, nested: NestedTimeline, thread: Ints, time: Ints, name: Ints, duration: Ints
+    ) -> None:
+        """Count each event under the ranges that were open on its thread at its time.
+
+        An event on another thread also counts under the training thread's ranges, because PyTorch
+        runs the backward pass on other threads while the training thread waits.
+        """
+        training_thread = nested.timeline.training_thread
+        if training_thread is None or not len(name):
             return
-        everyone, elsewhere = np.ones(len(name), bool), thread != training
-        for wanted, on in ((everyone, thread), (elsewhere, np.full(len(name), training))):
-            holder = _innermost(part, on[wanted], moment[wanted])
-            held = np.flatnonzero(wanted)[holder >= 0]
-            size = int(name.max()) + 1
-            keys = part.rows[holder[holder >= 0]] * size + name[held]
-            pairs, index = np.unique(keys, return_inverse=True)
-            sums = zip(pairs, np.bincount(index), np.bincount(index, took[held]), strict=True)
-            for pair, calls, total in sums:
+        name_count = int(name.max()) + 1
+        passes = (
+            (np.ones(len(name), bool), thread),
+            (thread != training_thread, np.full(len(name), training_thread)),
+        )
+        for selected, lookup_thread in passes:
+            open_range = _innermost_open_range(nested, lookup_thread[selected], time[selected])
+            events = np.flatnonzero(selected)[open_range >= 0]
+            # Pack the row and the name into one integer, to find the distinct pairs.
+            packed = nested.row_of_range[open_range[open_range >= 0]] * name_count + name[events]
+            pairs, pair_index = np.unique(packed, return_inverse=True)
+            pair_calls, pair_ns = np.bincount(pair_index), np.bincount(pair_index, duration[events])
+            for pair, calls, total_ns in zip(pairs, pair_calls, pair_ns, strict=True):
                 row: int | None
-                row, which = divmod(int(pair), size)
+                row, name_index = divmod(int(pair), name_count)
                 while row is not None:
-                    self._calls[row][which] += int(calls)
-                    self._time[row][which] += int(total)
+                    self._calls[row][name_index] += int(calls)
+                    self._time[row][name_index] += int(total_ns)
                     row = self._rows[row].parent
 
-    def top(self, row: int, names: Names) -> list[Top]:
+    def top(self, row: int, names: Names) -> list[TopEntry]:
+        """Return the names that took longest under the row."""
         if row not in self._time:
             return []
-        longest = self._time[row].most_common(TOP)
-        return [Top(names[name], self._calls[row][name], total) for name, total in longest]
+        longest = self._time[row].most_common(TOP_COUNT)
+        return [TopEntry(names[name], self._calls[row][name], total) for name, total in longest]
 
 
-def fill(rows: list[Row], parts: list[Part], names: Names) -> None:
-    kernels, operators = _Tally(rows), _Tally(rows)
-    for part in parts:
-        gpu, ops = part.timeline.kernels, part.timeline.operators
-        gpu = gpu.take((gpu.launch != NONE) & (gpu.name != NONE))
-        if len(gpu):
-            _add_gpu_time(rows, part, gpu)
-        kernels.add(part, gpu.thread, gpu.launch, gpu.name, gpu.end - gpu.start)
-        ops = ops.take(np.lexsort((-ops.end, ops.start, ops.thread)))
-        operators.add(part, ops.thread, ops.start, ops.name, _self_times(ops))
+def add_kernels_and_operators(
+    rows: list[Row], nested_timelines: list[NestedTimeline], names: Names
+) -> None:
+    """Set each row's GPU times, top kernels and top operators."""
+    kernel_totals, operator_totals = _TotalsByRow(rows), _TotalsByRow(rows)
+    for nested in nested_timelines:
+        kernels = nested.timeline.kernels
+        kernels = kernels.take((kernels.launch != NONE) & (kernels.name != NONE))
+        if len(kernels):
+            _add_gpu_time(rows, nested, kernels)
+        kernel_totals.add(
+            nested, kernels.thread, kernels.launch, kernels.name, kernels.end - kernels.start
+        )
+        operators = nested.timeline.operators
+        operators = operators.take(np.lexsort((-operators.end, operators.start, operators.thread)))
+        operator_totals.add(
+            nested, operators.thread, operators.start, operators.name, _self_times(operators)
+        )
     for row in rows:
-        row.kernels, row.operators = kernels.top(row.index, names), operators.top(row.index, names)
+        row.kernels = kernel_totals.top(row.index, names)
+        row.operators = operator_totals.top(row.index, names)
 
 
-def _add_gpu_time(rows: list[Row], part: Part, kernels: Kernels) -> None:
-    ranges = part.timeline.ranges
+def _add_gpu_time(rows: list[Row], nested: NestedTimeline, kernels: Kernels) -> None:
+    ranges = nested.timeline.ranges
 
-    def launched(launches: Kernels, during: Ranges) -> Ints:
-        order = np.argsort(launches.launch)
-        moments, total = launches.launch[order], np.cumsum((launches.end - launches.start)[order])
-        before = np.r_[0, total]
-        ended = before[np.searchsorted(moments, during.end, "left")]
-        took: Ints = ended - before[np.searchsorted(moments, during.start, "left")]
-        return took
+    def time_by_row(launched: Kernels, thread: int) -> list[tuple[Row, int]]:
+        """Sum the time of the kernels that were launched while each of a thread's rows was open."""
+        on_thread = ranges.thread == thread
+        range_ns = _kernel_time_launched_in(ranges.take(on_thread), launched)
+        row_ns = np.bincount(nested.row_of_range[on_thread], range_ns)
+        return [(rows[index], int(row_ns[index])) for index in np.flatnonzero(row_ns).tolist()]
 
     for thread in np.unique(ranges.thread).tolist():
-        here, own = ranges.thread == thread, kernels.thread == thread
-        fields = {"gpu_ns": own}
-        if thread == part.timeline.thread:
-            fields["gpu_other_thread_ns"] = ~own
-        for field, which in fields.items():
-            sums = np.bincount(part.rows[here], launched(kernels.take(which), ranges.take(here)))
-            for index in np.flatnonzero(sums).tolist():
-                setattr(rows[index], field, getattr(rows[index], field) + int(sums[index]))
+        launched_here = kernels.thread == thread
+        for row, total_ns in time_by_row(kernels.take(launched_here), thread):
+            row.gpu_ns += total_ns
+        if thread == nested.timeline.training_thread:
+            for row, total_ns in time_by_row(kernels.take(~launched_here), thread):
+                row.gpu_other_thread_ns += total_ns
 
 
-def _innermost(part: Part, thread: Ints, moment: Ints) -> Ints:
-    """The index of the innermost range that is open at each moment on each thread, or -1."""
-    ranges = part.timeline.ranges
-    holder = np.full(len(moment), -1)
-    for each in np.unique(thread).tolist():
-        first, last = (np.searchsorted(ranges.thread, each, side) for side in ("left", "right"))
-        begun = np.searchsorted(ranges.start[first:last], moment[thread == each], "right")
-        holder[thread == each] = np.where(begun > 0, first + begun - 1, -1)
-    climbing = np.flatnonzero(holder >= 0)
-    while len(climbing := climbing[ranges.end[holder[climbing]] <= moment[climbing]]):
-        holder[climbing] = part.outer[holder[climbing]]
-        climbing = climbing[holder[climbing] >= 0]
-    return holder
+def _kernel_time_launched_in(ranges: Ranges, kernels: Kernels) -> Ints:
+    """For each range, sum the durations of the kernels that were launched while it was open."""
+    order = np.argsort(kernels.launch)
+    launch_times = kernels.launch[order]
+    cumulative_ns = np.r_[0, np.cumsum((kernels.end - kernels.start)[order])]
+    until_end = cumulative_ns[np.searchsorted(launch_times, ranges.end, "left")]
+    inside: Ints = until_end - cumulative_ns[np.searchsorted(launch_times, ranges.start, "left")]
+    return inside
+
+
+def _innermost_open_range(nested: NestedTimeline, threads: Ints, times: Ints) -> Ints:
+    """For each thread and time, return the index of the innermost open range, or -1."""
+    ranges = nested.timeline.ranges
+    # Begin with the last range that had started on the thread.
+    candidate = np.full(len(times), -1)
+    for thread in np.unique(threads).tolist():
+        first = np.searchsorted(ranges.thread, thread, "left")
+        last = np.searchsorted(ranges.thread, thread, "right")
+        started = np.searchsorted(ranges.start[first:last], times[threads == thread], "right")
+        candidate[threads == thread] = np.where(started > 0, first + started - 1, -1)
+    # Wherever that range had already ended, try its parent.
+    unresolved = np.flatnonzero(candidate >= 0)
+    while len(unresolved):
+        unresolved = unresolved[ranges.end[candidate[unresolved]] <= times[unresolved]]
+        candidate[unresolved] = nested.parent_range[candidate[unresolved]]
+        unresolved = unresolved[candidate[unresolved] >= 0]
+    return candidate
 
 
 def _self_times(operators: Ranges) -> Ints:
-    """Each one's time outside those that it called. They are sorted by thread and start."""
-    took = (operators.end - operators.start).tolist()
-    own = took.copy()
-    stack: list[tuple[int, int, int]] = []
-    columns = (operators.end.tolist(), operators.thread.tolist())
-    for index, (end, thread) in enumerate(zip(*columns, strict=True)):
-        while stack and (stack[-1][0] < end or stack[-1][1] != thread):
-            stack.pop()
-        if stack:
-            own[stack[-1][2]] -= took[index]
-        stack.append((end, thread, index))
-    return np.maximum(np.array(own, np.int64), 0)
+    """Return each operator's time outside those it called. They are sorted by thread and start."""
+    durations = (operators.end - operators.start).tolist()
+    ends, threads = operators.end.tolist(), operators.thread.tolist()
+    self_times = durations.copy()
+    callers: list[int] = []
+    for index, (end, thread) in enumerate(zip(ends, threads, strict=True)):
+        while callers and (ends[callers[-1]] < end or threads[callers[-1]] != thread):
+            callers.pop()
+        if callers:
+            self_times[callers[-1]] -= durations[index]
+        callers.append(index)
+    return np.maximum(np.array(self_times, np.int64), 0)

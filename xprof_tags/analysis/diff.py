@@ -1,153 +1,202 @@
-"""Compares two runs tag by tag. docs/reports.md gives the reasons for the statistic."""
+"""Compares two runs tag by tag. docs/reports.md explains the rules behind the verdicts."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis.report import SCHEMA, Data, identity
+from xprof_tags.analysis.report import SCHEMA, Data, row_identity
 from xprof_tags.analysis.summary import Rank, Row, Summary
-from xprof_tags.analysis.text import counted
-from xprof_tags.analysis.tree import Key
+from xprof_tags.analysis.text import pluralize
+from xprof_tags.analysis.tree import RowKey
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints
 
-#: With fewer, no interval holds the median with 95% confidence.
+#: With fewer steps than this, the median has no 95% confidence interval.
 MIN_STEPS = 6
-#: The least change that counts, unless a gate asks for less.
+#: The smallest relative change that counts, unless `--fail-slower` asks for a smaller one.
 TOLERANCE = 0.1
-_MACHINE, _RARE = "the machine was slower or busy", "it ran in too few steps"
-_FLOOR_NS, _FLOOR_OF_STEP = 100_000, 0.01
+#: A change must also reach this time, and this share of the step.
+_MIN_CHANGE_NS = 100_000
+_MIN_CHANGE_OF_STEP = 0.01
+#: The values of a tag's `doubt`, which says why its verdict is inconclusive.
+_DOUBT_MACHINE = "the machine was slower or busy"
+_DOUBT_TOO_RARE = "it ran in too few steps"
+
+
+class _TagInRun(NamedTuple):
+    """A tag's row in one of the two runs, and the rank that it belongs to."""
+
+    rank: Rank
+    row: Row
 
 
 def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Data:
-    sides = [{row.key: (r, row) for r in run.ranks for row in r.rows} for run in (before, after)]
-    order = {key: place for place, key in enumerate({**sides[1], **sides[0]})}
+    """Return the data that `xprof-tags diff --format json` prints."""
+    before_tags, after_tags = _tags_by_key(before), _tags_by_key(after)
+    position = {key: index for index, key in enumerate({**after_tags, **before_tags})}
 
-    def in_tree(key: Key) -> tuple[int, bool, list[int]]:
-        ancestors = (key.path[: depth + 1] for depth in range(len(key.path)))
-        return key.rank, key.worker, [order[Key(key.rank, key.worker, path)] for path in ancestors]
+    def tree_order(key: RowKey) -> tuple[int, bool, list[int]]:
+        prefixes = (key.path[: depth + 1] for depth in range(len(key.path)))
+        ancestors = [position[RowKey(key.rank, key.worker, path)] for path in prefixes]
+        return key.rank, key.worker, ancestors
 
-    tags = [_tag(sides[0].get(k), sides[1].get(k), tolerance) for k in sorted(order, key=in_tree)]
+    tags = [
+        _compare_tag(before_tags.get(key), after_tags.get(key), tolerance)
+        for key in sorted(position, key=tree_order)
+    ]
     warnings = before.trace.warnings + after.trace.warnings
-    for name, run in (("first", before), ("second", after)):
-        count = max((len(rank.step_ns) for rank in run.ranks), default=0)
-        if count < MIN_STEPS:
+    for ordinal, run in (("first", before), ("second", after)):
+        step_count = max((len(rank.step_ns) for rank in run.ranks), default=0)
+        if step_count < MIN_STEPS:
             warnings.append(
-                f"The {name} run has {count} steps, and a verdict needs {MIN_STEPS}. Widen the "
-                "window, or name a range that marks the steps with --step-tag."
+                f"The {ordinal} run has {pluralize(step_count, 'step')}, but a verdict needs "
+                f"{MIN_STEPS}. Widen the window, or use --step-tag to name a range that marks "
+                "the steps."
             )
-    if not sides[0].keys() & sides[1].keys():
+    if not before_tags.keys() & after_tags.keys():
         warnings.append("The runs have no tag in common on any rank, so nothing was compared.")
-    if rare := [t["name"] for t in tags if t["doubt"] == _RARE]:
-        warnings.append(f"Run in too few of the steps for a verdict: {', '.join(rare[:10])}.")
-    if doubted := sum(tag["doubt"] == _MACHINE for tag in tags):
+    if rare_names := [tag["name"] for tag in tags if tag["doubt"] == _DOUBT_TOO_RARE]:
+        warnings.append(
+            f"These tags ran in too few steps for a verdict: {', '.join(rare_names[:10])}. "
+            "Widen the window."
+        )
+    if doubted_count := sum(tag["doubt"] == _DOUBT_MACHINE for tag in tags):
         warnings.append(
             f"The machine was slower or busy in one run, which may explain the change in "
-            f"{counted(doubted, 'tag')}. Repeat that run on a quiet machine."
+            f"{pluralize(doubted_count, 'tag')}. Repeat that run on a quiet machine."
         )
     return {"schema": SCHEMA, "tags": tags, "warnings": warnings}
 
 
-def _tag(before: tuple[Rank, Row] | None, after: tuple[Rank, Row] | None, tolerance: float) -> Data:
-    times = [
-        np.sort(side[0].step_times(side[1])) if side else np.zeros(0, np.int64)
-        for side in (before, after)
-    ]
-    if all(2 * np.count_nonzero(each) <= len(each) for each in times if len(each)):
-        # Such as an optimizer with accumulation: its median over all steps would say nothing.
-        times = [each[each > 0] if each.any() else each for each in times]
-    old, new = (float(np.median(each)) if len(each) else None for each in times)
+def _tags_by_key(run: Summary) -> dict[RowKey, _TagInRun]:
+    return {row.key: _TagInRun(rank, row) for rank in run.ranks for row in rank.rows}
+
+
+def _compare_tag(before: _TagInRun | None, after: _TagInRun | None, tolerance: float) -> Data:
+    before_times, after_times = _sorted_step_times(before, after)
+    before_ns = float(np.median(before_times)) if len(before_times) else None
+    after_ns = float(np.median(after_times)) if len(after_times) else None
     doubt = None
-    if before is None or after is None:
-        verdict = "added" if before is None else "removed"
-    elif min(map(len, times)) < MIN_STEPS:
+    if before is None:
+        verdict = "added"
+    elif after is None:
+        verdict = "removed"
+    elif min(len(before_times), len(after_times)) < MIN_STEPS:
         verdict = "inconclusive"
-        if min(len(before[0].step_ns), len(after[0].step_ns)) >= MIN_STEPS:
-            doubt = _RARE
+        if min(len(before.rank.step_ns), len(after.rank.step_ns)) >= MIN_STEPS:
+            doubt = _DOUBT_TOO_RARE
     else:
-        floor = max(_FLOOR_NS, _FLOOR_OF_STEP * float(np.median(before[0].step_ns)))
-        verdict = _verdict(times[0], times[1], tolerance, floor)
+        median_step_ns = float(np.median(before.rank.step_ns))
+        min_change_ns = max(_MIN_CHANGE_NS, _MIN_CHANGE_OF_STEP * median_step_ns)
+        verdict = _verdict(before_times, after_times, tolerance, min_change_ns)
         if verdict in ("slower", "faster"):
-            quick, slow = (before, after) if verdict == "slower" else (after, before)
-            low, high = sorted((old or 0, new or 0))
-            if high <= low * _machines_part(quick[0], slow[0]) and not _rest_held(
-                quick, slow[0], floor
+            fast, slow = (before, after) if verdict == "slower" else (after, before)
+            fast_ns, slow_ns = sorted((before_ns or 0, after_ns or 0))
+            machine_could_explain = slow_ns <= fast_ns * _max_machine_ratio(fast.rank, slow.rank)
+            if machine_could_explain and not _other_phases_unchanged(
+                fast, slow.rank, min_change_ns
             ):
-                verdict, doubt = "inconclusive", _MACHINE
-    either = after or before
-    assert either is not None
+                verdict, doubt = "inconclusive", _DOUBT_MACHINE
+    present = after or before
+    assert present is not None
     return {
-        **identity(either[1]),
-        "before_ns": old,
-        "after_ns": new,
-        "ratio": new / old if old and new is not None else None,
+        **row_identity(present.row),
+        "before_ns": before_ns,
+        "after_ns": after_ns,
+        "ratio": after_ns / before_ns if before_ns and after_ns is not None else None,
         "verdict": verdict,
         "doubt": doubt,
-        "before_operators": _operators(before),
-        "after_operators": _operators(after),
+        "before_operators": _operators_per_step(before),
+        "after_operators": _operators_per_step(after),
     }
 
 
-def _operators(side: tuple[Rank, Row] | None) -> list[Data]:
-    if side is None:
+def _sorted_step_times(before: _TagInRun | None, after: _TagInRun | None) -> list[Ints]:
+    """Return the tag's time in each step of both runs, sorted."""
+    runs = [
+        np.sort(tag.rank.step_times(tag.row)) if tag else np.zeros(0, np.int64)
+        for tag in (before, after)
+    ]
+    if all(2 * np.count_nonzero(times) <= len(times) for times in runs):
+        # The tag runs in at most half of the steps, as an optimizer does with gradient
+        # accumulation. Its median over all steps would mean nothing, so use only those steps.
+        return [times[times > 0] if times.any() else times for times in runs]
+    return runs
+
+
+def _operators_per_step(tag: _TagInRun | None) -> list[Data]:
+    if tag is None:
         return []
-    rank, row = side
-    steps = max(len(rank.step_ns), 1)
-    return [{"name": top.name, "step_ns": top.total_ns / steps} for top in row.operators]
+    step_count = max(len(tag.rank.step_ns), 1)
+    return [
+        {"name": operator.name, "step_ns": operator.total_ns / step_count}
+        for operator in tag.row.operators
+    ]
 
 
-def _verdict(before: Ints, after: Ints, tolerance: float, floor: float) -> str:
-    if _is_slower(before, after, tolerance, floor):
+def _verdict(before: Ints, after: Ints, tolerance: float, min_change_ns: float) -> str:
+    if _is_slower(before, after, tolerance, min_change_ns):
         return "slower"
-    if _is_slower(after, before, tolerance, floor):
+    if _is_slower(after, before, tolerance, min_change_ns):
         return "faster"
     low, high = sorted((float(np.median(before)), float(np.median(after))))
-    return "same" if high - low < max(low * tolerance, floor) else "inconclusive"
+    return "same" if high - low < max(low * tolerance, min_change_ns) else "inconclusive"
 
 
-def _is_slower(old: Ints, new: Ints, tolerance: float, floor: float) -> bool:
-    """Both are sorted. Other work on the machine lengthens some steps, but spares the quickest."""
-    for share in (0.1, 0.5):
-        was, now = np.quantile(old, share), np.quantile(new, share)
-        if now - was < max(was * tolerance, floor):
+def _is_slower(old: Ints, new: Ints, tolerance: float, min_change_ns: float) -> bool:
+    """Return whether the `new` times are clearly above the `old` ones. Both are sorted."""
+    # The 10th percentile must rise as well as the median, because other work on the machine
+    # lengthens some steps but leaves the fastest ones alone.
+    for fraction in (0.1, 0.5):
+        old_ns, new_ns = np.quantile(old, fraction), np.quantile(new, fraction)
+        if new_ns - old_ns < max(old_ns * tolerance, min_change_ns):
             return False
-    return bool(min(new[_outside(len(new))], np.quantile(new, 0.1)) > old[-1 - _outside(len(old))])
+    new_lower_bound = min(new[_count_below_interval(len(new))], np.quantile(new, 0.1))
+    old_upper_bound = old[-1 - _count_below_interval(len(old))]
+    return bool(new_lower_bound > old_upper_bound)
 
 
-def _machines_part(quick: Rank, slow: Rank) -> float:
-    """The largest ratio that the state of the machine could explain."""
-    was, now = (rank.trainers[0].timeline.process.machine for rank in (quick, slow))
-    if was is None or now is None or now.cores_used < 0.25:  # A job that only waits is spared.
+def _count_below_interval(sample_size: int) -> int:
+    """Count the values below the 95% confidence interval of their median, by the sign test."""
+    return max(0, math.floor((sample_size - 1.96 * math.sqrt(sample_size) - 1) / 2))
+
+
+def _max_machine_ratio(fast: Rank, slow: Rank) -> float:
+    """Return the largest slowdown that the state of the machine alone could explain."""
+    fast_machine = fast.trainers[0].timeline.process.machine
+    slow_machine = slow.trainers[0].timeline.process.machine
+    if fast_machine is None or slow_machine is None:
         return 1
-    if now.preemptions_per_s >= 120 * now.cores_used:
-        return math.inf  # Threads that spin for one another have no upper limit.
-    slowdown = now.probe_ns / max(was.probe_ns, 1)
+    if slow_machine.cores_used < 0.25:
+        return 1  # A busy machine does not slow down a job that mostly waits.
+    if slow_machine.preemptions_per_s >= 120 * slow_machine.cores_used:
+        return math.inf  # Preempted threads that spin-wait for each other can be any amount slower.
+    slowdown = slow_machine.probe_ns / max(fast_machine.probe_ns, 1)
     return 1.5 * slowdown if slowdown >= 1.08 else 1
 
 
-def _rest_held(quick: tuple[Rank, Row], slow: Rank, floor: float) -> bool:
-    """Whether the step's other phases kept their time, which clears the machine."""
-    rank, row = quick
-    pairs = [
-        (rank.quartiles(path), slow.quartiles(path))
-        for path in (other.key.path for other in rank.rows if other.phase)
-        if path != row.key.path[: len(path)]
-    ]
-    ratios = [now[0] / was[0] for was, now in pairs if was and now and was[0] >= floor]
+def _other_phases_unchanged(fast: _TagInRun, slow: Rank, min_time_ns: float) -> bool:
+    """Return whether the step's other phases kept their time, which rules out the machine."""
+    ratios = []
+    for phase in fast.rank.rows:
+        path = phase.key.path
+        if not phase.is_phase or path == fast.row.key.path[: len(path)]:
+            continue
+        fast_quartiles, slow_quartiles = fast.rank.quartiles(path), slow.quartiles(path)
+        if fast_quartiles and slow_quartiles and fast_quartiles[0] >= min_time_ns:
+            ratios.append(slow_quartiles[0] / fast_quartiles[0])
     return bool(ratios) and bool(np.median(np.abs(np.log(np.maximum(ratios, 1e-9)))) < 0.03)
 
 
-def _outside(count: int) -> int:
-    """How many values lie below the 95% confidence interval of their median (the sign test's)."""
-    return max(0, math.floor((count - 1.96 * math.sqrt(count) - 1) / 2))
-
-
-def past_the_gate(diff: Data, gate: float) -> list[str]:
-    """The paths of the tags that are slower by more than this fraction."""
-    slower = (tag for tag in diff["tags"] if tag["verdict"] == "slower")
-    past = (tag for tag in slower if tag["ratio"] is None or tag["ratio"] > 1 + gate)
-    return list(dict.fromkeys("/".join(tag["path"]) for tag in past))
+def paths_slower_than(diff: Data, threshold: float) -> list[str]:
+    """Return the paths of the tags that are slower by more than the fraction `threshold`."""
+    paths = [
+        "/".join(tag["path"])
+        for tag in diff["tags"]
+        if tag["verdict"] == "slower" and (tag["ratio"] is None or tag["ratio"] > 1 + threshold)
+    ]
+    return list(dict.fromkeys(paths))  # Several ranks may have the same path.

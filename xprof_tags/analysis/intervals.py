@@ -1,4 +1,4 @@
-"""Arithmetic on many intervals at once."""
+"""Vectorised arithmetic on time intervals, which are given as `start` and `end` arrays."""
 
 from __future__ import annotations
 
@@ -11,80 +11,86 @@ if TYPE_CHECKING:
 
 
 def merge(start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """The union, as sorted intervals that don't overlap."""
+    """Return the union of the intervals, as sorted intervals that do not overlap."""
     if not len(start):
         return start, end
     order = np.argsort(start, kind="stable")
-    start, reach = start[order], np.maximum.accumulate(end[order])
-    gap = start[1:] > reach[:-1]
-    return start[np.r_[True, gap]], reach[np.r_[gap, True]]
+    start, latest_end = start[order], np.maximum.accumulate(end[order])
+    gap_follows = start[1:] > latest_end[:-1]
+    return start[np.r_[True, gap_follows]], latest_end[np.r_[gap_follows, True]]
 
 
-def elapsed(start: Ints, end: Ints, moments: Ints) -> Ints:
-    """How much of all the intervals lies before each moment."""
+def time_before(start: Ints, end: Ints, times: Ints) -> Ints:
+    """For each of `times`, return the summed length of the intervals' parts before it."""
 
-    def since(edges: Ints) -> Ints:
-        # With times since the epoch these sums wrap around, but their difference is exact.
+    def total_time_since(edges: Ints) -> Ints:
+        # With times since the epoch these sums overflow, but their difference is still exact.
         edges = np.sort(edges)
-        passed = np.searchsorted(edges, moments)
-        total: Ints = passed * moments - np.r_[0, np.cumsum(edges)][passed]
+        edges_passed = np.searchsorted(edges, times)
+        total: Ints = edges_passed * times - np.r_[0, np.cumsum(edges)][edges_passed]
         return total
 
-    return since(start) - since(end)
+    return total_time_since(start) - total_time_since(end)
 
 
-def clock(start: Ints, end: Ints, moments: Ints) -> Ints:
-    """`elapsed` in half the time, for intervals that are sorted and don't overlap."""
-    begun = np.searchsorted(start, moments)
-    ahead = np.maximum(np.r_[np.iinfo(np.int64).min // 2, end][begun] - moments, 0)
-    passed: Ints = np.r_[0, np.cumsum(end - start)][begun] - ahead
-    return passed
+def disjoint_time_before(start: Ints, end: Ints, times: Ints) -> Ints:
+    """Do what `time_before` does in half the time, for sorted intervals that do not overlap."""
+    started = np.searchsorted(start, times)
+    remaining = np.maximum(np.r_[np.iinfo(np.int64).min // 2, end][started] - times, 0)
+    elapsed: Ints = np.r_[0, np.cumsum(end - start)][started] - remaining
+    return elapsed
 
 
-def overlap(start: Ints, end: Ints, bin_start: Ints, bin_end: Ints) -> Ints:
-    """How much of all the intervals lies in each bin."""
-    both = elapsed(start, end, np.concatenate([bin_start, bin_end]))
-    return both[len(bin_start) :] - both[: len(bin_start)]
+def time_in_bins(start: Ints, end: Ints, bin_start: Ints, bin_end: Ints) -> Ints:
+    """For each bin, return the summed length of the intervals' parts inside it."""
+    before_edges = time_before(start, end, np.concatenate([bin_start, bin_end]))
+    return before_edges[len(bin_start) :] - before_edges[: len(bin_start)]
 
 
-def within(start: Ints, end: Ints, moments: Ints) -> Mask:
-    """Which moments lie in any of the intervals, which are sorted and don't overlap."""
-    holder = np.searchsorted(start, moments, "right") - 1
-    inside: Mask = (holder >= 0) & (moments < np.r_[end, 0][holder])
+def contain(start: Ints, end: Ints, times: Ints) -> Mask:
+    """Return which of `times` lie in an interval. The intervals are sorted and do not overlap."""
+    last_started = np.searchsorted(start, times, "right") - 1
+    inside: Mask = (last_started >= 0) & (times < np.r_[end, 0][last_started])
     return inside
 
 
-def sums(groups: Ints, values: Ints, size: int) -> Ints:
-    """The sum of the values in each group. Exact up to 2**53 ns, which is 104 days."""
-    return np.bincount(groups, values, size).astype(np.int64)
+def sum_by_group(groups: Ints, values: Ints, group_count: int) -> Ints:
+    """Return the sum of each group's values. It is exact up to 2**53 ns, which is 104 days."""
+    return np.bincount(groups, values, group_count).astype(np.int64)
 
 
-def union_by_group(groups: Ints, start: Ints, end: Ints, size: int) -> Ints:
-    """The length of the union of each group's intervals."""
+def union_by_group(groups: Ints, start: Ints, end: Ints, group_count: int) -> Ints:
+    """Return the length of the union of each group's intervals."""
     if not len(start):
-        return np.zeros(size, np.int64)
-    is_first = np.r_[True, groups[1:] != groups[:-1]]
-    if (groups[1:] < groups[:-1]).any() or (~is_first[1:] & (start[1:] < start[:-1])).any():
-        order = order_by(groups, start)
-        return union_by_group(groups[order], start[order], end[order], size)
-    if (is_first[1:] | (start[1:] >= end[:-1])).all():
-        return sums(groups, end - start, size)
-    # Lay each group after the one before, so that one running maximum serves them all.
-    first = np.flatnonzero(is_first)
-    spans = np.maximum.reduceat(end, first) - start[first]
-    shift = (np.cumsum(spans) - spans - start[first])[np.cumsum(is_first) - 1]
+        return np.zeros(group_count, np.int64)
+    begins_group = np.r_[True, groups[1:] != groups[:-1]]
+    if (groups[1:] < groups[:-1]).any() or (~begins_group[1:] & (start[1:] < start[:-1])).any():
+        order = sort_order(groups, start)
+        return union_by_group(groups[order], start[order], end[order], group_count)
+    if (begins_group[1:] | (start[1:] >= end[:-1])).all():  # No intervals of one group overlap.
+        return sum_by_group(groups, end - start, group_count)
+    # Shift each group to start where the previous one ends, so that one running maximum of the
+    # ends works for all groups.
+    first = np.flatnonzero(begins_group)
+    extents = np.maximum.reduceat(end, first) - start[first]
+    shift = (np.cumsum(extents) - extents - start[first])[np.cumsum(begins_group) - 1]
     start, end = start + shift, end + shift
-    covered = np.r_[0, np.maximum.accumulate(end)[:-1]]
-    return sums(groups, np.maximum(end - np.maximum(start, covered), 0), size)
+    covered_until = np.r_[0, np.maximum.accumulate(end)[:-1]]
+    return sum_by_group(groups, np.maximum(end - np.maximum(start, covered_until), 0), group_count)
 
 
-def order_by(*keys: Ints) -> Ints:
-    """`np.lexsort` with the main key first. It is quick where the others are in order already."""
-    main = keys[0]
-    if len(keys) > 1 and not (main != main[:1]).any():
-        return order_by(*keys[1:])
-    is_small = len(main) and main.min() >= 0 and main.max() < 2**15
-    order = np.argsort(main.astype(np.int16) if is_small else main, kind="stable")
+def sort_order(*keys: Ints) -> Ints:
+    """Return the indexes that sort by the keys, like `np.lexsort` with the primary key first.
+
+    Trace events are usually in order by the other keys already. So this sorts by the primary key
+    alone, and falls back to `np.lexsort` only if the result turns out to be wrong.
+    """
+    primary = keys[0]
+    if len(keys) > 1 and not (primary != primary[:1]).any():
+        return sort_order(*keys[1:])
+    # NumPy sorts 16-bit integers with a radix sort, which is much faster.
+    fits_16_bits = len(primary) and primary.min() >= 0 and primary.max() < 2**15
+    order = np.argsort(primary.astype(np.int16) if fits_16_bits else primary, kind="stable")
     tied = np.ones(max(len(order) - 1, 0), bool)
     for key in keys:
         ordered = key[order]

@@ -1,4 +1,7 @@
-"""The plain trace that every reader makes. Times are nanoseconds, in columns."""
+"""The in-memory trace that every reader produces.
+
+Events are stored as NumPy columns, and all times are in nanoseconds.
+"""
 
 from __future__ import annotations
 
@@ -17,19 +20,30 @@ if TYPE_CHECKING:
     Ints = NDArray[np.int64]
     Mask = NDArray[np.bool_]
 
-#: Stands for a missing number in a column.
+#: Marks a missing value in an integer column.
 NONE = -(2**63)
 
-T = TypeVar("T", bound="Table")
+T = TypeVar("T", bound="EventTable")
 
 
 class TraceError(Exception):
-    """Input that can't be used. The message is one line that names the file and the cause."""
+    """Raised when a trace cannot be read or reported on.
+
+    The message is one line that names the file and the cause.
+
+    Example:
+        >>> from xprof_tags import analysis
+        >>> try:
+        ...     analysis.load("missing.json")
+        ... except analysis.TraceError as error:
+        ...     print(error)
+        missing.json: No such file or directory.
+    """
 
 
 @dataclass
-class Table:
-    """Events as columns of equal length."""
+class EventTable:
+    """Events stored as columns of equal length."""
 
     start: Ints
     end: Ints
@@ -41,55 +55,67 @@ class Table:
     def columns(self) -> list[Ints]:
         return [getattr(self, column.name) for column in fields(self)]
 
-    def take(self: T, which: Any) -> T:
-        return type(self)(*(column[which] for column in self.columns()))
+    def take(self: T, selector: Any) -> T:
+        """Return the events that a mask, an index array or a slice selects."""
+        return type(self)(*(column[selector] for column in self.columns()))
 
     @classmethod
-    def from_rows(cls: type[T], flat: Any = ()) -> T:
-        """From one event's values after another's, in the order of the columns."""
-        rows = np.asarray(flat, dtype=np.int64).reshape(-1, len(fields(cls)))
+    def from_rows(cls: type[T], flat_values: Any = ()) -> T:
+        """Build a table from a flat sequence that holds each event's values in column order."""
+        rows = np.asarray(flat_values, dtype=np.int64).reshape(-1, len(fields(cls)))
         return cls(*rows.T)
 
 
 @dataclass
-class Ranges(Table):
-    name: Ints  # an index into `Trace.names`
-    step: Ints  # the N of `Iter-N-`
+class Ranges(EventTable):
+    """Named events on the host: ranges, marks or a framework's operators."""
+
+    #: An index into `Trace.names`.
+    name: Ints
+    #: The N of an `Iter-N-` prefix, or NONE.
+    step: Ints
+    #: 0xRRGGBB, or NONE.
     color: Ints
-    overlaps: Ints  # 1 for a start/end range, which is nobody's parent
+    #: 1 for a start/end range, which may overlap others and is never a parent. 0 for push/pop.
+    is_async: Ints
 
 
 @dataclass
-class Steps(Table):
+class Steps(EventTable):
+    """Training steps. Profiling windows use the same columns."""
+
     number: Ints
 
 
 @dataclass
-class Kernels(Table):
-    """Work on a GPU. `thread` and `launch` are of the call that queued it, or NONE."""
+class Kernels(EventTable):
+    """Work on a GPU. `thread` and `launch` describe the host call that queued it, or are NONE."""
 
-    name: Ints  # NONE for a whole CUDA graph, which keeps the GPU busy but is no kernel
+    #: An index into `Trace.names`. It is NONE for a whole CUDA graph, which keeps the GPU busy but
+    #: is not counted as a kernel.
+    name: Ints
     launch: Ints
     device: Ints
 
     @property
-    def moment(self) -> Ints:
-        """When each belongs to the host's timeline."""
+    def host_time(self) -> Ints:
+        """When each kernel was launched, or when it started if its launch is unknown."""
         return np.where(self.launch == NONE, self.start, self.launch)
 
 
 @dataclass
-class Function:
-    """A line of a cProfile."""
+class FunctionStats:
+    """One Python function's totals in a cProfile."""
 
     calls: int = 0
     self_ns: int = 0
     total_ns: int = 0
 
 
-class Machine(NamedTuple):
+class MachineState(NamedTuple):
     """How fast and how busy the machine was during a window."""
 
+    #: The time that a fixed piece of work took between steps.
     probe_ns: float
     cores_used: float
     preemptions_per_s: float
@@ -97,7 +123,7 @@ class Machine(NamedTuple):
 
 @dataclass
 class Process:
-    """What one file holds of one process."""
+    """The events that one file holds for one process."""
 
     path: str
     pid: int
@@ -107,80 +133,94 @@ class Process:
     windows: Steps
     kernels: Kernels
     operators: Ranges
+    #: The times at which a step's fetch found the loader exhausted. Those steps do not count.
     empty_fetches: list[int]
-    #: `trace`, `framework` or `nsys`.
+    #: What recorded the events: `trace`, `framework` or `nsys`.
     source: str = "trace"
     rank: int = 0
     worker: bool = False
     host: str | None = None
     backend: str | None = None
+    #: Whether the recording ended before the window closed.
     cut_short: bool = False
-    machine: Machine | None = None
+    machine: MachineState | None = None
 
 
-_NOISE = re.compile(r", (?:seq|op_id) = -?\d+")
-_ENGINE_DETAIL = re.compile(r"\{name=[^{}]*\}")
+_TORCH_CALL_IDS = re.compile(r", (?:seq|op_id) = -?\d+")
+_MXNET_OPERATOR_ATTRIBUTES = re.compile(r"\{name=[^{}]*\}")
+_MAX_CACHED_TAGS = 50_000
 
 
 class Names(list[str]):
-    """Gives each distinct name an index."""
+    """A string table, in which each distinct name has one index."""
 
     def __init__(self) -> None:
         super().__init__()
         self._indexes: dict[str, int] = {}
-        self._tags: dict[str, tuple[int, int]] = {}
+        self._tag_cache: dict[str, tuple[int, int]] = {}
 
     def add(self, name: str) -> int:
+        """Return the name's index, and add the name if it is new."""
         index = self._indexes.get(name)
         if index is None:
             index = self._indexes[name] = len(self)
             self.append(names.text(name))
         return index
 
-    def add_tag(self, raw: str) -> tuple[int, int]:
-        """The index of a range's name without what changes from call to call, and its step."""
-        found = self._tags.get(raw)
-        if found is None:
-            step, name = names.split_step(raw)
+    def add_tag(self, raw_name: str) -> tuple[int, int]:
+        """Add a range's name without the parts that change from call to call.
+
+        Returns the name's index and the step number in its `Iter-N-` prefix, or NONE.
+        """
+        tag = self._tag_cache.get(raw_name)
+        if tag is None:
+            step, name = names.split_step(raw_name)
             if " = " in name:
-                name = _NOISE.sub("", name)
-            if name.startswith("[") and name.endswith("]"):  # a range of MXNet's engine
-                name = _ENGINE_DETAIL.sub("", name)
-            if len(self._tags) > 50_000:
-                self._tags.clear()
-            found = self._tags[raw] = (self.add(name), NONE if step is None else step)
-        return found
+                name = _TORCH_CALL_IDS.sub("", name)
+            if name.startswith("[") and name.endswith("]"):  # MXNet's engine names ranges so.
+                name = _MXNET_OPERATOR_ATTRIBUTES.sub("", name)
+            if len(self._tag_cache) > _MAX_CACHED_TAGS:
+                self._tag_cache.clear()
+            tag = self._tag_cache[raw_name] = (self.add(name), NONE if step is None else step)
+        return tag
 
 
 @dataclass
 class Trace:
+    """Everything that was read from one run's files."""
+
     processes: list[Process] = field(default_factory=list)
     names: Names = field(default_factory=Names)
-    #: By rank and name.
-    functions: dict[tuple[int, str], Function] = field(default_factory=dict)
+    #: cProfile totals, keyed by rank and function name.
+    functions: dict[tuple[int, str], FunctionStats] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 class ProcessBuilder:
-    """Collects a process's events as rows, at 8 bytes a value."""
+    """Collects a process's events while a file is read.
+
+    Rows go into flat arrays and not into tuples, so that each value takes only 8 bytes.
+    """
 
     def __init__(self) -> None:
         self.ranges = array("q")
-        self.blocks: list[Ranges] = []  # more ranges, from a reader that has them in columns
+        #: Further ranges, from a reader that already has them as columns.
+        self.range_tables: list[Ranges] = []
         self.marks = array("q")
         self.steps = array("q")
         self.windows = array("q")
         self.kernels = array("q")
         self.operators = array("q")
         self.empty_fetches: list[int] = []
-        self.facts: dict[str, Any] = {}
+        #: Values for the optional fields of `Process`, such as `rank`.
+        self.metadata: dict[str, Any] = {}
 
-    def finish(self, path: str, pid: int, offset: int = 0) -> Process:
-        """The process, with `offset` added to its times to make them times since the epoch."""
-        blocks = (block.columns() for block in (Ranges.from_rows(self.ranges), *self.blocks))
-        ranges = Ranges(*map(np.concatenate, zip(*blocks, strict=True)))
-        self.ranges, self.blocks = array("q"), []
+    def finish(self, path: str, pid: int, epoch_offset: int = 0) -> Process:
+        """Build the process. Adding `epoch_offset` turns its times into times since the epoch."""
+        columns = (table.columns() for table in (Ranges.from_rows(self.ranges), *self.range_tables))
+        ranges = Ranges(*map(np.concatenate, zip(*columns, strict=True)))
+        self.ranges, self.range_tables = array("q"), []  # They were copied, so free the memory.
         process = Process(
             path,
             pid,
@@ -190,12 +230,12 @@ class ProcessBuilder:
             Steps.from_rows(self.windows),
             Kernels.from_rows(self.kernels),
             Ranges.from_rows(self.operators),
-            [moment + offset for moment in self.empty_fetches],
-            **self.facts,
+            [time + epoch_offset for time in self.empty_fetches],
+            **self.metadata,
         )
         for table in vars(process).values():
-            if isinstance(table, Table):
-                table.start += offset
-                table.end += offset
-        process.kernels.launch[process.kernels.launch != NONE] += offset
+            if isinstance(table, EventTable):
+                table.start += epoch_offset
+                table.end += epoch_offset
+        process.kernels.launch[process.kernels.launch != NONE] += epoch_offset
         return process

@@ -1,7 +1,8 @@
-"""The report as plain data. `--format json` prints it, and the other renderers draw it."""
+"""Builds the report as plain data. `--format json` prints it, and other renderers format it."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,61 +13,70 @@ from xprof_tags.analysis.model import Names
 from xprof_tags.analysis.summary import Rank, Row, Summary
 
 SCHEMA = 1
-_FUNCTIONS, _PHASES, _POINTS = 50, 10, 300
+_MAX_FUNCTIONS = 50
+_MAX_PLOT_PHASES = 10
+_MAX_PLOT_POINTS = 300
+#: A JSON object: a report, a diff, or a part of one. docs/formats.md lists the keys.
 Data = dict[str, Any]
 
 
-def build(summary: Summary) -> Data:
-    names, has_gpu = summary.trace.names, summary.has_gpu
-    tints = _colors(summary)
-    ranks = [_rank(rank, names if has_gpu else None, tints) for rank in summary.ranks]
-    parts = [part for rank in summary.ranks for part in (*rank.trainers, *rank.workers)]
-    functions = sorted(summary.trace.functions.items(), key=lambda item: -item[1].self_ns)
+def build_report(summary: Summary) -> Data:
+    trace, has_gpu = summary.trace, summary.has_gpu
+    phase_colors = _assign_phase_colors(summary)
+    ranks = [_rank_entry(rank, trace.names, has_gpu, phase_colors) for rank in summary.ranks]
+    functions = sorted(trace.functions.items(), key=lambda item: -item[1].self_ns)
     return {
         "schema": SCHEMA,
         "steps": next((rank["steps"] for rank in ranks if rank["steps"]), None),
-        "tags": [_tag(row, r, has_gpu, tints) for r in summary.ranks for row in r.rows],
-        "gpu": gpu.figures([part.timeline for part in parts], names) if has_gpu else None,
+        "tags": [
+            _tag_entry(row, rank, has_gpu, phase_colors)
+            for rank in summary.ranks
+            for row in rank.rows
+        ],
+        "gpu": gpu.statistics(summary.timelines, trace.names) if has_gpu else None,
         "findings": findings.find(summary),
         "ranks": ranks,
         "functions": [
-            {"name": name, "rank": rank, **vars(figures)}
-            for (rank, name), figures in functions[:_FUNCTIONS]
+            {"name": name, "rank": rank, **vars(stats)}
+            for (rank, name), stats in functions[:_MAX_FUNCTIONS]
         ],
-        "files": summary.trace.files,
-        "warnings": summary.trace.warnings,
+        "files": trace.files,
+        "warnings": trace.warnings,
     }
 
 
-def _colors(summary: Summary) -> dict[str, str]:
-    """For phases that were given no colour, colours that tell them apart in the plot."""
-    phases = [row for row in summary.rows if row.phase]
-    taken = {row.color for row in phases}
-    # The first three of the palette are too harsh to choose unasked.
-    spare = [color for color in colors._VALUES[3:] if color not in taken]
-    chosen = {}
-    for name in dict.fromkeys(row.key.path[-1] for row in phases if row.color is None):
-        if spare:
-            own = colors.for_name(name)
-            chosen[name] = f"#{spare.pop(spare.index(own) if own in spare else 0):06X}"
-    return chosen
+def _assign_phase_colors(summary: Summary) -> dict[str, str]:
+    """Give each uncoloured phase an unused colour, so that the plot can tell the phases apart."""
+    phases = [row for row in summary.rows if row.is_phase]
+    used = {row.color for row in phases}
+    # The palette's first three colours are too bright to use unless the user asks for them.
+    unused = [color for color in colors._VALUES[3:] if color not in used]
+    assigned = {}
+    for name in dict.fromkeys(row.name for row in phases if row.color is None):
+        if unused:
+            preferred = colors.for_name(name)
+            color = preferred if preferred in unused else unused[0]
+            unused.remove(color)
+            assigned[name] = f"#{color:06X}"
+    return assigned
 
 
-def _color(row: Row, tints: dict[str, str]) -> str:
-    name = row.key.path[-1]
+def _row_color(row: Row, phase_colors: dict[str, str]) -> str:
     if row.color is not None:
         return f"#{row.color:06X}"
-    return tints.get(name) or f"#{colors.for_name(name):06X}"
+    return phase_colors.get(row.name) or f"#{colors.for_name(row.name):06X}"
 
 
-def identity(row: Row) -> Data:
+def row_identity(row: Row) -> Data:
+    """Return the keys that identify a row in a report or a diff."""
     key = row.key
-    return {"name": key.path[-1], "path": list(key.path), "rank": key.rank, "worker": key.worker}
+    return {"name": row.name, "path": list(key.path), "rank": key.rank, "worker": key.worker}
 
 
-def _tag(row: Row, rank: Rank, has_gpu: bool, tints: dict[str, str]) -> Data:
+def _tag_entry(row: Row, rank: Rank, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
+    has_steps = len(rank.step_ns) > 0
     return {
-        **identity(row),
+        **row_identity(row),
         "count": row.count,
         "total_ns": row.total_ns,
         "self_ns": row.self_ns,
@@ -74,58 +84,65 @@ def _tag(row: Row, rank: Rank, has_gpu: bool, tints: dict[str, str]) -> Data:
         "median_ns": row.median_ns,
         "p95_ns": row.p95_ns,
         "std_ns": row.std_ns,
-        "step_share": row.share if len(rank.step_ns) else None,
-        "span_share": None if len(rank.step_ns) else row.share,
+        "step_share": row.share if has_steps else None,
+        "span_share": None if has_steps else row.share,
         "gpu_ns": row.gpu_ns if has_gpu else None,
         "gpu_other_thread_ns": row.gpu_other_thread_ns if has_gpu else None,
-        "kernels": [top._asdict() for top in row.kernels],
-        "operators": [top._asdict() for top in row.operators],
-        "color": _color(row, tints),
+        "kernels": [entry._asdict() for entry in row.kernels],
+        "operators": [entry._asdict() for entry in row.operators],
+        "color": _row_color(row, phase_colors),
     }
 
 
-def _plot(rank: Rank, tints: dict[str, str]) -> Data:
-    """Each step's time by phase. In a long run, each point is the mean of several steps."""
-    count = len(rank.step_ns)
-    first = np.arange(0, count, -(-count // _POINTS))
+def _plot_entry(rank: Rank, phase_colors: dict[str, str]) -> Data:
+    """Return each step's time by phase. In a long run, each point is the mean of several steps."""
+    step_count = len(rank.step_ns)
+    point_starts = np.arange(0, step_count, math.ceil(step_count / _MAX_PLOT_POINTS))
+    steps_per_point = np.diff(np.r_[point_starts, step_count])
 
-    def means(values: Any) -> list[float]:
-        return list((np.add.reduceat(values, first) / np.diff(np.r_[first, count])).tolist())
+    def point_means(step_values: Any) -> list[float]:
+        return list((np.add.reduceat(step_values, point_starts) / steps_per_point).tolist())
 
-    phases = [row for row in rank.rows if row.phase]
-    longest = sorted(phases, key=lambda row: -(row.share or 0))[:_PHASES]
+    phases = [row for row in rank.rows if row.is_phase]
+    longest = sorted(phases, key=lambda row: -(row.share or 0))[:_MAX_PLOT_PHASES]
+    plotted = {row.index for row in longest}
     return {
-        "steps": rank.step_numbers[first].tolist(),
-        "step_ns": means(rank.step_ns),
-        "untagged_ns": means(rank.untagged_ns),
+        "steps": rank.step_numbers[point_starts].tolist(),
+        "step_ns": point_means(rank.step_ns),
+        "untagged_ns": point_means(rank.untagged_ns),
         "phases": [
-            {**identity(row), "color": _color(row, tints), "ns": means(rank.step_times(row))}
+            {
+                **row_identity(row),
+                "color": _row_color(row, phase_colors),
+                "ns": point_means(rank.step_times(row)),
+            }
             for row in phases
-            if any(row is other for other in longest)
+            if row.index in plotted
         ],
     }
 
 
-def _rank(rank: Rank, names: Names | None, tints: dict[str, str]) -> Data:
-    processes = [part.timeline.process for part in rank.trainers or rank.workers]
+def _rank_entry(rank: Rank, names: Names, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
+    first_process = (rank.trainers or rank.workers)[0].timeline.process
+    trainer_timelines = [trainer.timeline for trainer in rank.trainers]
     steps = None
-    if len(took := rank.step_ns):
+    if len(rank.step_ns):
         steps = {
-            "count": len(took),
-            "total_ns": int(took.sum()),
-            "mean_ns": float(took.mean()),
-            "median_ns": float(np.median(took)),
+            "count": len(rank.step_ns),
+            "total_ns": int(rank.step_ns.sum()),
+            "mean_ns": float(rank.step_ns.mean()),
+            "median_ns": float(np.median(rank.step_ns)),
             "untagged_ns": int(rank.untagged_ns.sum()),
             "first": int(rank.step_numbers.min()),
             "last": int(rank.step_numbers.max()),
         }
     return {
         "rank": rank.number,
-        "host": processes[0].host,
-        "backend": processes[0].backend,
-        "workers": len({part.timeline.process.pid for part in rank.workers}),
-        "cut_short": any(part.timeline.process.cut_short for part in rank.trainers),
+        "host": first_process.host,
+        "backend": first_process.backend,
+        "workers": len({worker.timeline.process.pid for worker in rank.workers}),
+        "cut_short": any(timeline.process.cut_short for timeline in trainer_timelines),
         "steps": steps,
-        "gpu": None if names is None else gpu.figures([p.timeline for p in rank.trainers], names),
-        "plot": _plot(rank, tints) if steps else None,
+        "gpu": gpu.statistics(trainer_timelines, names) if has_gpu else None,
+        "plot": _plot_entry(rank, phase_colors) if steps else None,
     }

@@ -1,4 +1,4 @@
-"""Finds a process's steps, also in traces that were made without this library."""
+"""Finds a process's training steps, including in traces that were made without this library."""
 
 from __future__ import annotations
 
@@ -12,87 +12,105 @@ from xprof_tags.analysis.model import NONE, Names, Ranges, Steps
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
 
+#: The first step and the step after the last one. None leaves that side unbounded.
 Span = tuple[int | None, int | None]
 _SPAN = re.compile(r"\s*(\d{1,18})?\s*:\s*(\d{1,18})?\s*", re.ASCII)
 _PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
 
 
 def parse_span(text: str) -> Span:
-    found = _SPAN.fullmatch(text)
-    if found is None:
-        raise ValueError(f"{text!r} is no span of steps. Write A:B, such as 10:20, 10: or :20")
-    start, stop = (None if part is None else int(part) for part in found.groups())
+    """Parse a range of steps such as `10:20`, `10:` or `:20`."""
+    match = _SPAN.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{text!r} is not a range of steps. Write A:B, such as 10:20, 10: or :20.")
+    start, stop = (None if bound is None else int(bound) for bound in match.groups())
     if stop is not None and stop <= (start or 0):
-        raise ValueError(f"{text!r} holds no step: B is the first step after the span A:B")
+        raise ValueError(
+            f"{text!r} contains no steps. A:B means steps A to B - 1, so B must be greater than A."
+        )
     return start, stop
 
 
-class Selection(NamedTuple):
-    """Which steps count, and the name of a range that marks them."""
+class StepSelection(NamedTuple):
+    """The user's `--steps` and `--step-tag`."""
 
     span: Span | None = None
     tag: str | None = None
 
-    def holds(self, numbers: Any) -> Mask:
+    def includes(self, step_numbers: Any) -> Mask:
         start, stop = self.span or (None, None)
-        held: Mask = (numbers >= (start or -np.inf)) & (numbers < (stop or np.inf))
-        return held
+        included: Mask = (step_numbers >= (start or -np.inf)) & (step_numbers < (stop or np.inf))
+        return included
 
 
 def find_steps(
-    ranges: Ranges, own: Steps, names: Names, tag: str | None
+    ranges: Ranges, recorded_steps: Steps, names: Names, step_tag: str | None
 ) -> tuple[Ranges, Steps, Mask]:
-    """The ranges that give rows, the steps, and which of those ranges are themselves steps."""
-    present = np.flatnonzero(np.bincount(ranges.name)).tolist()
-    numbers = _numbers_in_names(_PROFILER_STEP, names, present)
-    marked = ranges.take(is_marker := numbers[ranges.name] != NONE)
-    if len(marked):
-        ranges = ranges.take(~is_marker)
+    """Find the steps from the first source that is available.
 
-    if tag is not None and all(names[index] != tag for index in present):
-        _gather_numbered(ranges, names, present, tag)
-    is_step = ranges.name == (NONE if tag is None else names.add(tag))
-    if tag is not None:
-        chosen = ranges.take(is_step)
-        order = np.argsort(np.argsort(chosen.start, kind="stable"))
-        steps = _as_steps(chosen, np.where(chosen.step == NONE, order, chosen.step))
-    elif len(own):
-        steps = own
+    The sources are `step_tag`, the steps that this library recorded, `Iter-N-` prefixes, and
+    `ProfilerStep#N` ranges. Returns the ranges without `ProfilerStep#N`, the steps, and a mask of
+    the returned ranges that are themselves steps.
+    """
+    used_names = np.flatnonzero(np.bincount(ranges.name)).tolist()
+    number_of_name = _numbers_in_names(_PROFILER_STEP, names, used_names)
+    is_profiler_step = number_of_name[ranges.name] != NONE
+    profiler_steps = ranges.take(is_profiler_step)
+    if len(profiler_steps):
+        ranges = ranges.take(~is_profiler_step)
+
+    if step_tag is not None and all(names[index] != step_tag for index in used_names):
+        _rename_numbered_ranges(ranges, names, used_names, step_tag)
+    is_step = ranges.name == (NONE if step_tag is None else names.add(step_tag))
+    if step_tag is not None:
+        tagged = ranges.take(is_step)
+        position = np.argsort(np.argsort(tagged.start, kind="stable"))
+        steps = _as_steps(tagged, np.where(tagged.step == NONE, position, tagged.step))
+    elif len(recorded_steps):
+        steps = recorded_steps
     elif (ranges.step != NONE).any():
-        steps = _from_names(ranges.take(ranges.step != NONE))
+        steps = _steps_from_prefixes(ranges.take(ranges.step != NONE))
     else:
-        steps = _as_steps(marked, numbers[marked.name])
+        steps = _as_steps(profiler_steps, number_of_name[profiler_steps.name])
     return ranges, steps, is_step
 
 
-def _numbers_in_names(pattern: re.Pattern[str], names: Names, present: list[int]) -> Ints:
-    """For each name, the number in the pattern's group, or NONE if it doesn't match."""
+def _numbers_in_names(pattern: re.Pattern[str], names: Names, used_names: list[int]) -> Ints:
+    """For each name, return the number that the pattern captures, or NONE if it does not match."""
     numbers = np.full(len(names), NONE)
-    for index in present:
-        if found := pattern.fullmatch(names[index]):
-            numbers[index] = int(found[1])
+    for index in used_names:
+        if match := pattern.fullmatch(names[index]):
+            numbers[index] = int(match[1])
     return numbers
 
 
-def _gather_numbered(ranges: Ranges, names: Names, present: list[int], tag: str) -> None:
-    """Take `Batch 7` as the tag `Batch` of step 7."""
-    pattern = re.compile(re.escape(tag) + r"[\s#:_-]*([0-9]{1,18})")
-    numbers = _numbers_in_names(pattern, names, present)
-    chosen = numbers[ranges.name] != NONE
-    ranges.step[chosen] = numbers[ranges.name[chosen]]
-    ranges.name[chosen] = names.add(tag)
+def _rename_numbered_ranges(
+    ranges: Ranges, names: Names, used_names: list[int], step_tag: str
+) -> None:
+    """Turn a range such as `Batch 7` into the range `Batch` of step 7, in place."""
+    pattern = re.compile(re.escape(step_tag) + r"[\s#:_-]*([0-9]{1,18})")
+    number_of_name = _numbers_in_names(pattern, names, used_names)
+    is_numbered = number_of_name[ranges.name] != NONE
+    ranges.step[is_numbered] = number_of_name[ranges.name[is_numbered]]
+    ranges.name[is_numbered] = names.add(step_tag)
 
 
 def _as_steps(ranges: Ranges, numbers: Ints) -> Steps:
     return Steps(ranges.start, ranges.end, ranges.thread, numbers)
 
 
-def _from_names(tags: Ranges) -> Steps:
-    """A step runs from its first `Iter-N-` range to the next step's, or to the end of its last."""
-    threads, index = np.unique(tags.thread, return_inverse=True)
-    tags = tags.take(tags.thread == threads[np.bincount(index, tags.end - tags.start).argmax()])
+def _steps_from_prefixes(tags: Ranges) -> Steps:
+    """Derive steps from the `Iter-N-` ranges of the thread that spends most time in them.
+
+    A step starts with its first range. It ends where step N + 1 starts, or with its own last range
+    if that step does not follow.
+    """
+    threads, thread_index = np.unique(tags.thread, return_inverse=True)
+    busiest_thread = threads[np.bincount(thread_index, tags.end - tags.start).argmax()]
+    tags = tags.take(tags.thread == busiest_thread)
     first = np.flatnonzero(np.r_[True, tags.step[1:] != tags.step[:-1]])
     start, number = tags.start[first], tags.step[first]
     end = np.maximum.reduceat(tags.end, first)
-    end[:-1] = np.where(number[1:] == number[:-1] + 1, start[1:], np.minimum(end[:-1], start[1:]))
+    is_consecutive = number[1:] == number[:-1] + 1
+    end[:-1] = np.where(is_consecutive, start[1:], np.minimum(end[:-1], start[1:]))
     return Steps(start, end, tags.thread[first], number)

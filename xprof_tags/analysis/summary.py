@@ -1,4 +1,4 @@
-"""Sums a trace up into rows and ranks."""
+"""Aggregates a trace into rows of statistics, grouped by rank."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from xprof_tags.analysis import attribution, intervals
 from xprof_tags.analysis.model import NONE, Trace
-from xprof_tags.analysis.steps import Selection
-from xprof_tags.analysis.timeline import Timeline, prepare
-from xprof_tags.analysis.tree import Key, Tree
+from xprof_tags.analysis.steps import StepSelection
+from xprof_tags.analysis.timeline import Timeline, build_timelines
+from xprof_tags.analysis.tree import CallTree, RowKey
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 @dataclass
 class Row:
-    """One path on one rank. Its statistics are of single calls."""
+    """The statistics of one path on one rank. The median, p95 and std are over single calls."""
 
     index: int
-    key: Key
+    key: RowKey
     count: int
     total_ns: int
     self_ns: int
@@ -31,86 +31,107 @@ class Row:
     p95_ns: float
     std_ns: float
     color: int | None
-    #: The part of the steps for which it was open; with no steps, of the tagged span.
+    #: The fraction of the steps' time in which it was open. Without steps, of the tagged span.
     share: float | None = None
-    #: Whether it is an outermost range within the training thread's steps.
-    phase: bool = False
+    #: Whether it is an outermost range inside the training thread's steps.
+    is_phase: bool = False
     parent: int | None = None
+    #: The time of the kernels that its own thread launched inside it.
     gpu_ns: int = 0
+    #: The time of the kernels that other threads launched while the training thread was in it.
     gpu_other_thread_ns: int = 0
-    #: The kernels and the operators that took longest under it, children included.
-    kernels: list[attribution.Top] = field(default_factory=list)
-    operators: list[attribution.Top] = field(default_factory=list)
+    #: The kernels and the operators that took longest under it, including under its children.
+    kernels: list[attribution.TopEntry] = field(default_factory=list)
+    operators: list[attribution.TopEntry] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.key.path[-1]
 
 
 @dataclass
-class Part:
-    """A timeline, and for each of its ranges the row and the range around it."""
+class NestedTimeline:
+    """A timeline whose ranges have been placed in the call tree."""
 
     timeline: Timeline
-    rows: Ints
-    outer: Ints
+    #: For each range, the index of its row.
+    row_of_range: Ints
+    #: For each range, the index of its parent range, or -1.
+    parent_range: Ints
 
     def step_times(self, row: int) -> Ints:
-        ranges, steps = self.timeline.ranges.take(self.calls(row)), self.timeline.steps
-        return intervals.overlap(ranges.start, ranges.end, steps.start, steps.end)
+        """Return the row's time in each of this timeline's steps."""
+        ranges, steps = self.timeline.ranges.take(self.ranges_of(row)), self.timeline.steps
+        return intervals.time_in_bins(ranges.start, ranges.end, steps.start, steps.end)
 
-    def calls(self, row: int) -> Ints:
-        """The indexes of a row's ranges."""
-        order, ordered = self.by_row
-        first, last = np.searchsorted(ordered, [row, row + 1])
+    def ranges_of(self, row: int) -> Ints:
+        """Return the indexes of the row's ranges."""
+        order, sorted_rows = self.sorted_by_row
+        first, last = np.searchsorted(sorted_rows, [row, row + 1])
         return order[first:last]
 
     @cached_property
-    def by_row(self) -> tuple[Ints, Ints]:
-        """The ranges' indexes in the order of their rows, and those rows."""
-        order = intervals.order_by(self.rows)
-        return order, self.rows[order]
+    def sorted_by_row(self) -> tuple[Ints, Ints]:
+        """The ranges' indexes sorted by row, and their rows in the same order."""
+        order = intervals.sort_order(self.row_of_range)
+        return order, self.row_of_range[order]
 
 
 @dataclass
 class Rank:
+    """One rank's rows, and the timelines of its training processes and data-loader workers."""
+
     number: int
-    trainers: list[Part] = field(default_factory=list)
-    workers: list[Part] = field(default_factory=list)
+    trainers: list[NestedTimeline] = field(default_factory=list)
+    workers: list[NestedTimeline] = field(default_factory=list)
+    #: In depth-first order.
     rows: list[Row] = field(default_factory=list)
     _quartiles: dict[tuple[str, ...], list[float] | None] = field(default_factory=dict)
 
     @cached_property
     def step_numbers(self) -> Ints:
-        return _join([part.timeline.steps.number for part in self.trainers])
+        return _concatenate([trainer.timeline.steps.number for trainer in self.trainers])
 
     @cached_property
     def step_ns(self) -> Ints:
-        return _join([p.timeline.steps.end - p.timeline.steps.start for p in self.trainers])
+        all_steps = [trainer.timeline.steps for trainer in self.trainers]
+        return _concatenate([steps.end - steps.start for steps in all_steps])
 
     @cached_property
     def untagged_ns(self) -> Ints:
-        return _join([part.timeline.untagged() for part in self.trainers])
+        return _concatenate([trainer.timeline.untagged_ns() for trainer in self.trainers])
 
     def step_times(self, row: Row) -> Ints:
-        """The row's time in each of the rank's steps."""
+        """Return the row's time in each of the rank's steps. Workers' times are added up."""
         times = []
         for trainer in self.trainers:
             steps = trainer.timeline.steps
-            parts = [p for p in self.workers if p.timeline.steps is steps]
-            each = [p.step_times(row.index) for p in (parts if row.key.worker else [trainer])]
-            times.append(sum(each, np.zeros(len(steps), np.int64)))
-        return _join(times)
+            if row.key.worker:
+                sources = [worker for worker in self.workers if worker.timeline.steps is steps]
+            else:
+                sources = [trainer]
+            source_times = [source.step_times(row.index) for source in sources]
+            times.append(sum(source_times, np.zeros(len(steps), np.int64)))
+        return _concatenate(times)
 
     def quartiles(self, path: tuple[str, ...]) -> list[float] | None:
-        """Of a trainer's row's time in each step, or None if this rank has no such row."""
+        """Return the quartiles of a trainer row's time per step, or None for an unknown path."""
         if path not in self._quartiles:
-            row = next((r for r in self.rows if r.key.path == path and not r.key.worker), None)
-            found = np.quantile(self.step_times(row), (0.25, 0.5, 0.75)).tolist() if row else None
-            self._quartiles[path] = found
+            matches = (row for row in self.rows if row.key.path == path and not row.key.worker)
+            row = next(matches, None)
+            self._quartiles[path] = (
+                np.quantile(self.step_times(row), (0.25, 0.5, 0.75)).tolist() if row else None
+            )
         return self._quartiles[path]
 
 
 @dataclass
 class Summary:
+    """A trace and its statistics. Reports, findings and diffs are all built from this."""
+
     trace: Trace
-    ranks: list[Rank]  # lowest first
+    #: Sorted by number.
+    ranks: list[Rank]
 
     @property
     def has_gpu(self) -> bool:
@@ -120,56 +141,76 @@ class Summary:
     def rows(self) -> list[Row]:
         return [row for rank in self.ranks for row in rank.rows]
 
+    @property
+    def timelines(self) -> list[Timeline]:
+        return [
+            nested.timeline for rank in self.ranks for nested in (*rank.trainers, *rank.workers)
+        ]
 
-def _join(arrays: list[Ints]) -> Ints:
+
+def _concatenate(arrays: list[Ints]) -> Ints:
+    """Like `np.concatenate`, but also accepts an empty list."""
     return np.concatenate([np.zeros(0, np.int64), *arrays])
 
 
-def summarize(trace: Trace, selection: Selection) -> Summary:
-    tree = Tree(trace.names)
+def summarize(trace: Trace, selection: StepSelection) -> Summary:
+    """Compute the statistics of the selected steps. This moves the ranges out of `trace`."""
+    tree = CallTree(trace.names)
     ranks: dict[int, Rank] = {}
-    parts = []
-    for timeline in prepare(trace, selection):
+    nested_timelines = []
+    for timeline in build_timelines(trace, selection):
         process = timeline.process
-        part = Part(
+        nested = NestedTimeline(
             timeline, *tree.add(timeline.ranges, process.rank, process.worker, process.path)
         )
+        nested_timelines.append(nested)
         rank = ranks.setdefault(process.rank, Rank(process.rank))
-        (rank.workers if process.worker else rank.trainers).append(part)
-        parts.append(part)
-    rows = _statistics(tree, parts)
-    attribution.fill(rows, parts, trace.names)
+        if process.worker:
+            rank.workers.append(nested)
+        else:
+            rank.trainers.append(nested)
+    rows = _build_rows(tree, nested_timelines)
+    attribution.add_kernels_and_operators(rows, nested_timelines, trace.names)
     for index in tree.depth_first():
         ranks[tree.keys[index].rank].rows.append(rows[index])
     for rank in ranks.values():
-        _add_shares(rank, tree)
+        _add_shares_and_phases(rank, tree)
     if not rows and not trace.functions:
-        trace.warnings.append("The trace holds no ranges. Was the window reached, and annotated?")
+        trace.warnings.append(
+            "The trace contains no ranges. Check that the job reached the profiling window, and "
+            "that the code in the window is annotated."
+        )
     elif rows and not any(row.total_ns for row in rows):
-        trace.warnings.append("The trace's ranges took no time, so there are no shares to give.")
+        trace.warnings.append("The trace's ranges took no time, so shares cannot be computed.")
     return Summary(trace, [ranks[number] for number in sorted(ranks)])
 
 
-def _statistics(tree: Tree, parts: list[Part]) -> list[Row]:
-    size = len(tree.keys)
-    index = _join([part.rows for part in parts])
-    took = _join([part.timeline.ranges.end - part.timeline.ranges.start for part in parts])
-    color = np.full(size, NONE)
-    for part in parts:
-        given = part.timeline.ranges.color != NONE
-        color[part.rows[given]] = part.timeline.ranges.color[given]
-    count = np.bincount(index, minlength=size)
-    total = intervals.sums(index, took, size)
-    squares = np.bincount(index, (took - (total / count)[index]) ** 2, size)
-    std = np.sqrt(squares / np.maximum(count - 1, 1))
-    ordered, first = took[intervals.order_by(index)], np.cumsum(count) - count
-    for begin, length in zip(first.tolist(), count.tolist(), strict=True):
-        ordered[begin : begin + length].sort()
+def _build_rows(tree: CallTree, nested_timelines: list[NestedTimeline]) -> list[Row]:
+    """Compute every row's count, total and distribution of durations."""
+    row_count = len(tree.keys)
+    all_ranges = [nested.timeline.ranges for nested in nested_timelines]
+    row_of_range = _concatenate([nested.row_of_range for nested in nested_timelines])
+    durations = _concatenate([ranges.end - ranges.start for ranges in all_ranges])
+    color = np.full(row_count, NONE)
+    for nested, ranges in zip(nested_timelines, all_ranges, strict=True):
+        has_color = ranges.color != NONE
+        color[nested.row_of_range[has_color]] = ranges.color[has_color]
+    count = np.bincount(row_of_range, minlength=row_count)
+    total = intervals.sum_by_group(row_of_range, durations, row_count)
+    mean = total / count
+    squared_error = np.bincount(row_of_range, (durations - mean[row_of_range]) ** 2, row_count)
+    std = np.sqrt(squared_error / np.maximum(count - 1, 1))
 
-    def quantile(q: float) -> list[float]:
-        position = (count - 1) * q
-        low = ordered[first + np.floor(position).astype(np.int64)]
-        high = ordered[first + np.ceil(position).astype(np.int64)]
+    # Put each row's durations side by side and sort them, so that quantiles are simple lookups.
+    sorted_durations = durations[intervals.sort_order(row_of_range)]
+    row_offset = np.cumsum(count) - count
+    for offset, length in zip(row_offset.tolist(), count.tolist(), strict=True):
+        sorted_durations[offset : offset + length].sort()
+
+    def quantile(fraction: float) -> list[float]:
+        position = (count - 1) * fraction
+        low = sorted_durations[row_offset + np.floor(position).astype(np.int64)]
+        high = sorted_durations[row_offset + np.ceil(position).astype(np.int64)]
         return list((low + (high - low) * (position % 1)).tolist())
 
     median, p95 = quantile(0.5), quantile(0.95)
@@ -179,7 +220,7 @@ def _statistics(tree: Tree, parts: list[Part]) -> list[Row]:
             key=key,
             count=int(count[i]),
             total_ns=int(total[i]),
-            self_ns=int(total[i]) - tree.in_children[i],
+            self_ns=int(total[i]) - tree.children_ns[i],
             median_ns=median[i],
             p95_ns=p95[i],
             std_ns=float(std[i]),
@@ -190,27 +231,29 @@ def _statistics(tree: Tree, parts: list[Part]) -> list[Row]:
     ]
 
 
-def _add_shares(rank: Rank, tree: Tree) -> None:
-    size = len(tree.keys)
-    covered, whole = np.zeros(size, np.int64), 0
-    inner = np.zeros(size, bool)
-    for part in rank.trainers:
-        timeline, ranges = part.timeline, part.timeline.ranges
+def _add_shares_and_phases(rank: Rank, tree: CallTree) -> None:
+    """Set `share` and `is_phase` on the rows of the rank's trainers."""
+    row_count = len(tree.keys)
+    open_ns, measured_ns = np.zeros(row_count, np.int64), 0
+    inside_step = np.zeros(row_count, bool)
+    for trainer in rank.trainers:
+        timeline, ranges = trainer.timeline, trainer.timeline.ranges
         if len(rank.step_ns) and not len(timeline.steps):
             continue
-        training = ranges.thread == timeline.thread
-        start, end = timeline.span()
-        # On a clock that runs only during steps, and as a union, so that no share exceeds 1.
-        order = part.by_row[0]
-        begins = intervals.clock(start, end, ranges.start)[order]
-        ends = intervals.clock(start, end, ranges.end)[order]
-        covered += intervals.union_by_group(part.by_row[1], begins, ends, size)
-        whole += int((end - start).sum())
-        inner[part.rows[training & ~timeline.around]] = True
-    for part in rank.trainers:
-        inner[part.rows[part.timeline.around]] = False
+        # No share may exceed 1. So times are converted to a clock that runs only during steps,
+        # and overlapping calls of one row count once.
+        start, end = timeline.measured_intervals()
+        order, sorted_rows = trainer.sorted_by_row
+        clock_start = intervals.disjoint_time_before(start, end, ranges.start)[order]
+        clock_end = intervals.disjoint_time_before(start, end, ranges.end)[order]
+        open_ns += intervals.union_by_group(sorted_rows, clock_start, clock_end, row_count)
+        measured_ns += int((end - start).sum())
+        on_training_thread = ranges.thread == timeline.training_thread
+        inside_step[trainer.row_of_range[on_training_thread & ~timeline.encloses_step]] = True
+    for trainer in rank.trainers:
+        inside_step[trainer.row_of_range[trainer.timeline.encloses_step]] = False
     for row in rank.rows:
-        if whole and not row.key.worker:
-            row.share = int(covered[row.index]) / whole
-            parent = row.parent
-            row.phase = bool(inner[row.index] and (parent is None or not inner[parent]))
+        if measured_ns and not row.key.worker:
+            row.share = int(open_ns[row.index]) / measured_ns
+            is_outermost = row.parent is None or not inside_step[row.parent]
+            row.is_phase = bool(inside_step[row.index] and is_outermost)

@@ -1,4 +1,4 @@
-"""Makes one process ready to be summed up: its steps, its training thread and what counts."""
+"""Prepares each process for summing: finds its steps and training thread, and filters events."""
 
 from __future__ import annotations
 
@@ -9,153 +9,199 @@ import numpy as np
 
 from xprof_tags.analysis import intervals
 from xprof_tags.analysis.model import Kernels, Process, Ranges, Steps, Trace, TraceError
-from xprof_tags.analysis.steps import Selection, find_steps
+from xprof_tags.analysis.steps import StepSelection, find_steps
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
 
-_SLACK_NS = 50_000
+#: A framework's profiler has its own clock, so its ranges may stick out of a step by this much.
+_CLOCK_SKEW_NS = 50_000
 
 
 @dataclass
 class Timeline:
+    """The events of one process that count in the report."""
+
     process: Process
-    #: Sorted by thread and start, with a parent before its children.
+    #: Sorted by thread and start, with each parent before its children.
     ranges: Ranges
-    #: Which ranges hold a whole step, as an epoch does. They explain none of a step's time.
-    around: Mask
-    #: Sorted, and not overlapping. A worker has its trainer's.
+    #: Which ranges contain a whole step, as an epoch does. They explain none of a step's time.
+    encloses_step: Mask
+    #: Sorted, and not overlapping. A worker shares the steps of its trainer.
     steps: Steps
-    #: The training thread.
-    thread: int | None
+    training_thread: int | None
     kernels: Kernels
     operators: Ranges
 
-    def untagged(self) -> Ints:
-        """Each step's time outside all of the training thread's ranges."""
-        tags = (self.ranges.thread == self.thread) & ~self.around
-        tagged = intervals.merge(self.ranges.start[tags], self.ranges.end[tags])
+    def untagged_ns(self) -> Ints:
+        """Return each step's time outside all of the training thread's ranges."""
+        counts = (self.ranges.thread == self.training_thread) & ~self.encloses_step
+        tagged = intervals.merge(self.ranges.start[counts], self.ranges.end[counts])
         steps = self.steps
-        return steps.end - steps.start - intervals.overlap(*tagged, steps.start, steps.end)
+        return steps.end - steps.start - intervals.time_in_bins(*tagged, steps.start, steps.end)
 
-    def span(self) -> tuple[Ints, Ints]:
-        """What shares are of: the steps, else the tagged span, else that of the kernels."""
+    def measured_intervals(self) -> tuple[Ints, Ints]:
+        """Return the intervals that shares are relative to.
+
+        These are the steps. Without steps there is one interval, which covers the training
+        thread's ranges or, without those, the kernels.
+        """
         if len(self.steps):
             return self.steps.start, self.steps.end
-        training = self.ranges.thread == self.thread
-        table = self.ranges.take(training) if training.any() else self.kernels
+        on_training_thread = self.ranges.thread == self.training_thread
+        table = self.ranges.take(on_training_thread) if on_training_thread.any() else self.kernels
         if not len(table):
             return table.start, table.end
         return table.start.min(keepdims=True), table.end.max(keepdims=True)
 
-    def keep(self, start: Ints, end: Ints) -> None:
-        """Drop what begins outside these intervals, and clip the rest to the last of them."""
+    def restrict_to(self, start: Ints, end: Ints) -> None:
+        """Drop the events that begin outside these intervals.
+
+        Ranges that enclose a step are clipped instead, so that their children keep their paths.
+        """
         ranges = self.ranges
-        wanted = intervals.within(start, end, ranges.start)
-        if self.around.any():  # They stay, so that the paths do.
-            around = ranges.take(self.around)
-            wanted[self.around] = intervals.overlap(start, end, around.start, around.end) > 0
-        if not wanted.all():
-            self.ranges, self.around = ranges.take(wanted), self.around[wanted]
-        if self.around.any() and len(start):
-            for edge in (self.ranges.start, self.ranges.end):
-                edge[self.around] = np.clip(edge[self.around], start[0], end[-1])
-        self.kernels = self.kernels.take(intervals.within(start, end, self.kernels.moment))
-        self.operators = self.operators.take(intervals.within(start, end, self.operators.start))
+        keep = intervals.contain(start, end, ranges.start)
+        if self.encloses_step.any():
+            enclosing = ranges.take(self.encloses_step)
+            time_inside = intervals.time_in_bins(start, end, enclosing.start, enclosing.end)
+            keep[self.encloses_step] = time_inside > 0
+        if not keep.all():
+            self.ranges, self.encloses_step = ranges.take(keep), self.encloses_step[keep]
+        if self.encloses_step.any() and len(start):
+            for edges in (self.ranges.start, self.ranges.end):
+                edges[self.encloses_step] = np.clip(edges[self.encloses_step], start[0], end[-1])
+        self.kernels = self.kernels.take(intervals.contain(start, end, self.kernels.host_time))
+        self.operators = self.operators.take(intervals.contain(start, end, self.operators.start))
 
 
-def prepare(trace: Trace, selection: Selection) -> list[Timeline]:
-    timelines = [_prepare(process, trace, selection.tag) for process in trace.processes]
-    files = ", ".join(trace.files[:3]) + ", ..." * (len(trace.files) > 3)
-    numbers = np.concatenate([[], *(timeline.steps.number for timeline in timelines)])
-    if selection.tag is not None and not len(numbers):
-        raise TraceError(f"{files}: no range is named {selection.tag!r}, so it marks no steps.")
-    stepped = [t.steps for t in timelines if len(t.steps) and selection.tag is not None]
-    inside = sum(int((steps.end - steps.start).sum()) for steps in stepped)
-    if 2 * inside < (whole := sum(int(steps.end[-1] - steps.start[0]) for steps in stepped)):
-        trace.warnings.append(
-            f"{1 - inside / whole:.0%} of the time lies between the {selection.tag!r} ranges, and "
-            "so counts in no share or finding. Look also without --step-tag."
-        )
-    trainers = {id(t): _trainer_of(t, timelines) if t.process.worker else t for t in timelines}
+def build_timelines(trace: Trace, selection: StepSelection) -> list[Timeline]:
+    """Return a timeline for each process, with only the selected steps."""
+    timelines = [_build_timeline(process, trace, selection.tag) for process in trace.processes]
+    step_numbers = np.concatenate([[], *(timeline.steps.number for timeline in timelines)])
+    _check_selection_matches(selection, step_numbers, trace.files)
+    if selection.tag is not None:
+        _warn_of_time_between_steps(timelines, selection.tag, trace)
+    trainers = [
+        _trainer_of(timeline, timelines) if timeline.process.worker else timeline
+        for timeline in timelines
+    ]
     if selection.span is not None:
-        if not selection.holds(numbers).any():
-            has = "no steps. --step-tag names a range that marks them"
-            if len(numbers):
-                has = f"steps {numbers.min():.0f} to {numbers.max():.0f}"
-            raise TraceError(f"{files}: --steps matches no step, as the trace has {has}.")
         for timeline in timelines:
-            timeline.steps = timeline.steps.take(selection.holds(timeline.steps.number))
-    for timeline in timelines:
-        timeline.steps = trainers[id(timeline)].steps
+            timeline.steps = timeline.steps.take(selection.includes(timeline.steps.number))
+    for timeline, trainer in zip(timelines, trainers, strict=True):
+        timeline.steps = trainer.steps
         if selection.span is not None:
-            timeline.keep(timeline.steps.start, timeline.steps.end)
+            timeline.restrict_to(timeline.steps.start, timeline.steps.end)
     return timelines
 
 
-def _prepare(process: Process, trace: Trace, step_tag: str | None) -> Timeline:
+def _check_selection_matches(selection: StepSelection, numbers: Ints, files: list[str]) -> None:
+    """Raise `TraceError` if `--step-tag` or `--steps` selects no step."""
+    file_list = ", ".join(files[:3])
+    if len(files) > 3:
+        file_list += ", ..."
+    if selection.tag is not None and not len(numbers):
+        raise TraceError(
+            f"{file_list}: No range is named {selection.tag!r}. Give --step-tag a name from the "
+            "report that you get without that option."
+        )
+    if selection.span is None or selection.includes(numbers).any():
+        return
+    if len(numbers):
+        raise TraceError(
+            f"{file_list}: --steps matches no step. The trace has steps {numbers.min():.0f} to "
+            f"{numbers.max():.0f}."
+        )
+    raise TraceError(
+        f"{file_list}: --steps matches no step, because the trace has none. Use --step-tag to "
+        "name a range that marks the steps."
+    )
+
+
+def _warn_of_time_between_steps(timelines: list[Timeline], step_tag: str, trace: Trace) -> None:
+    """Add a warning if the ranges that mark the steps cover less than half of the time."""
+    all_steps = [timeline.steps for timeline in timelines if len(timeline.steps)]
+    inside_ns = sum(int((steps.end - steps.start).sum()) for steps in all_steps)
+    total_ns = sum(int(steps.end[-1] - steps.start[0]) for steps in all_steps)
+    if 2 * inside_ns < total_ns:
+        trace.warnings.append(
+            f"{1 - inside_ns / total_ns:.0%} of the time lies between the {step_tag!r} ranges, so "
+            "the shares and findings ignore it. Run the report without --step-tag to include it."
+        )
+
+
+def _build_timeline(process: Process, trace: Trace, step_tag: str | None) -> Timeline:
     ranges, kernels = process.ranges, process.kernels
-    # The ranges move to the timeline, since a million of them take 56 MB.
+    # Move the ranges to the timeline instead of keeping two copies: a million take 56 MB.
     process.ranges = Ranges.from_rows()
-    if process.source == "nsys" and len(process.windows):  # nsys may have recorded beyond them
-        windows = intervals.merge(process.windows.start, process.windows.end)
-        kernels = kernels.take(intervals.within(*windows, kernels.moment))
-        if not (inside := intervals.within(*windows, ranges.start)).all():
-            ranges = ranges.take(inside)
-        ends = windows[1][np.searchsorted(windows[0], ranges.start, "right") - 1]
-        ranges.end = np.minimum(ranges.end, ends)
-    own = _in_order(process.steps)
-    if process.empty_fetches and len(own):
-        ranges, own = _without_empty_fetches(ranges, own, np.array(process.empty_fetches))
-    order = intervals.order_by(ranges.thread, ranges.start, -ranges.end, ranges.overlaps)
+    if process.source == "nsys" and len(process.windows):
+        # nsys may have recorded before and after the windows, so clip the events to them.
+        window_start, window_end = intervals.merge(process.windows.start, process.windows.end)
+        kernels = kernels.take(intervals.contain(window_start, window_end, kernels.host_time))
+        in_window = intervals.contain(window_start, window_end, ranges.start)
+        if not in_window.all():
+            ranges = ranges.take(in_window)
+        latest_end = window_end[np.searchsorted(window_start, ranges.start, "right") - 1]
+        ranges.end = np.minimum(ranges.end, latest_end)
+    recorded_steps = _sorted_without_overlaps(process.steps)
+    if process.empty_fetches and len(recorded_steps):
+        ranges, recorded_steps = _drop_empty_steps(
+            ranges, recorded_steps, np.array(process.empty_fetches)
+        )
+    order = intervals.sort_order(ranges.thread, ranges.start, -ranges.end, ranges.is_async)
     if (order[1:] < order[:-1]).any():
         ranges = ranges.take(order)
-    ranges, steps, is_step = find_steps(ranges, own, trace.names, step_tag)
-    steps = Steps.from_rows() if process.worker else _in_order(steps)
-    first_inside = np.searchsorted(steps.start, ranges.start, "right")
-    around = is_step | (np.r_[steps.end, np.iinfo(np.int64).max][first_inside] <= ranges.end)
-    thread = _training_thread(ranges, steps)
-    return Timeline(process, ranges, around, steps, thread, kernels, process.operators)
+    ranges, steps, is_step = find_steps(ranges, recorded_steps, trace.names, step_tag)
+    steps = Steps.from_rows() if process.worker else _sorted_without_overlaps(steps)
+    next_step = np.searchsorted(steps.start, ranges.start, "right")
+    encloses_step = is_step | (np.r_[steps.end, np.iinfo(np.int64).max][next_step] <= ranges.end)
+    thread = _find_training_thread(ranges, steps)
+    return Timeline(process, ranges, encloses_step, steps, thread, kernels, process.operators)
 
 
-def _in_order(steps: Steps) -> Steps:
+def _sorted_without_overlaps(steps: Steps) -> Steps:
+    """Sort the steps, and drop each one that starts before an earlier one has ended."""
     steps = steps.take(np.lexsort((-steps.end, steps.start)))
-    reach = np.maximum.accumulate(steps.end)
-    return steps.take(np.r_[True, steps.start[1:] >= reach[:-1]][: len(steps)])
+    latest_end = np.maximum.accumulate(steps.end)
+    return steps.take(np.r_[True, steps.start[1:] >= latest_end[:-1]][: len(steps)])
 
 
-def _without_empty_fetches(ranges: Ranges, steps: Steps, moments: Ints) -> tuple[Ranges, Steps]:
-    holder = np.searchsorted(steps.start, moments, "right") - 1
-    empty = np.zeros(len(steps), bool)
-    empty[holder[(holder >= 0) & (moments <= steps.end[holder])]] = True
-    # With some slack, since a framework's profiler has its own clock.
+def _drop_empty_steps(ranges: Ranges, steps: Steps, empty_fetches: Ints) -> tuple[Ranges, Steps]:
+    """Drop the steps whose fetch found no batch, and the ranges inside them."""
+    step_of_fetch = np.searchsorted(steps.start, empty_fetches, "right") - 1
+    is_empty = np.zeros(len(steps), bool)
+    fetch_in_step = (step_of_fetch >= 0) & (empty_fetches <= steps.end[step_of_fetch])
+    is_empty[step_of_fetch[fetch_in_step]] = True
+    # A range is matched to a step by its midpoint, because its edges may be off by the clock skew.
     step = (
         np.searchsorted(steps.start, ranges.start + (ranges.end - ranges.start) // 2, "right") - 1
     )
-    inside = (step >= 0) & (ranges.thread == steps.thread[step])
-    inside &= (steps.start[step] - _SLACK_NS <= ranges.start) & (ranges.start <= steps.end[step])
-    inside &= ranges.end <= steps.end[step] + _SLACK_NS
-    return ranges.take(~(inside & empty[step])), steps.take(~empty)
+    in_step = (step >= 0) & (ranges.thread == steps.thread[step])
+    in_step &= steps.start[step] - _CLOCK_SKEW_NS <= ranges.start
+    in_step &= ranges.start <= steps.end[step]
+    in_step &= ranges.end <= steps.end[step] + _CLOCK_SKEW_NS
+    return ranges.take(~(in_step & is_empty[step])), steps.take(~is_empty)
 
 
-def _training_thread(ranges: Ranges, steps: Steps) -> int | None:
-    """The thread that holds the steps, else the one with the most tagged time."""
+def _find_training_thread(ranges: Ranges, steps: Steps) -> int | None:
+    """Return the thread with the most time in steps or, if there are none, in ranges."""
     table = steps if len(steps) else ranges
     if not len(table):
         return None
-    threads, index = np.unique(table.thread, return_inverse=True)
-    time = intervals.union_by_group(index, table.start, table.end, len(threads))
-    return int(threads[time.argmax()])
+    threads, thread_index = np.unique(table.thread, return_inverse=True)
+    thread_ns = intervals.union_by_group(thread_index, table.start, table.end, len(threads))
+    return int(threads[thread_ns.argmax()])
 
 
 def _trainer_of(worker: Timeline, timelines: list[Timeline]) -> Timeline:
-    """Of those on the worker's rank, the one that ran most nearly at the same time."""
+    """Return the trainer on the worker's rank that overlaps it most in time, or else the worker."""
     rank, ranges = worker.process.rank, worker.ranges
-    candidates = [t for t in timelines if len(t.steps) and t.process.rank == rank]
-    if not candidates or not len(ranges):
+    trainers = [other for other in timelines if len(other.steps) and other.process.rank == rank]
+    if not trainers or not len(ranges):
         return worker
-    first, last = int(ranges.start.min()), int(ranges.end.max())
-    return max(
-        candidates,
-        key=lambda t: min(last, int(t.steps.end[-1])) - max(first, int(t.steps.start[0])),
-    )
+    start, end = int(ranges.start.min()), int(ranges.end.max())
+
+    def overlap_ns(trainer: Timeline) -> int:
+        return min(end, int(trainer.steps.end[-1])) - max(start, int(trainer.steps.start[0]))
+
+    return max(trainers, key=overlap_ns)

@@ -1,4 +1,7 @@
-"""Nests ranges into paths: one row for each path on each rank, workers apart."""
+"""Nests ranges into a call tree, whose nodes are the report's rows.
+
+There is one row for each path of names on each rank. A rank's workers have separate rows.
+"""
 
 from __future__ import annotations
 
@@ -13,112 +16,131 @@ from xprof_tags.analysis.model import Names, Ranges, TraceError
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints
 
-#: Paths take memory in proportion to the square of the depth.
+#: Nesting is limited because the paths take memory in proportion to the square of the depth.
 MAX_DEPTH = 2_000
 
 
 @dataclass(frozen=True)
-class Key:
+class RowKey:
+    """Identifies a row. `path` holds the names from the outermost range to the row's own."""
+
     rank: int
     worker: bool
     path: tuple[str, ...]
 
 
-class Tree:
+class CallTree:
+    """The rows of all processes. A row is an index into `keys`, `parents` and `children_ns`."""
+
     def __init__(self, names: Names) -> None:
-        self.keys: list[Key] = []
+        self.keys: list[RowKey] = []
         self.parents: list[int | None] = []
-        #: For each row, the time for which at least one child of a call was open.
-        self.in_children: list[int] = []
+        #: For each row, the time during its calls in which at least one child was open.
+        self.children_ns: list[int] = []
         self._names = names
+        #: For each rank and worker flag, the top-level rows by the index of their name.
         self._roots: dict[tuple[int, bool], dict[int, int]] = {}
+        #: For each row, its children by the index of their name.
         self._children: list[dict[int, int]] = []
 
-    def add(self, ranges: Ranges, rank: int, worker: bool, path: str) -> tuple[Ints, Ints]:
-        """Each range's row, and the index of the range around it or -1.
+    def add(self, ranges: Ranges, rank: int, worker: bool, file_path: str) -> tuple[Ints, Ints]:
+        """Add one process's ranges, which are sorted by thread and start, parents first.
 
-        The ranges are sorted by thread and start, parents first.
+        Returns each range's row, and the index of each range's parent range or -1.
         """
-        outer = _outer(ranges, path)
-        depth = _depths(outer, path)
-        rows, size = np.zeros(len(ranges) + 1, np.int64), len(self._names)
-        rows[-1] = -1  # the row of no range
+        parent_range = _find_parents(ranges, file_path)
+        depth = _find_depths(parent_range, file_path)
+        name_count = len(self._names)
+        # The extra last element is what a parent index of -1 looks up. It means "no row".
+        rows = np.zeros(len(ranges) + 1, np.int64)
+        rows[-1] = -1
         roots = self._roots.setdefault((rank, worker), {})
         by_depth = np.argsort(depth.astype(np.int16), kind="stable")
         for level in np.split(by_depth, np.cumsum(np.bincount(depth))[:-1]):
-            keys = (rows[outer[level]] + 1) * size + ranges.name[level]
-            pairs, first, index = _distinct(keys)
-            found = np.zeros(len(pairs), np.int64)
-            for place in np.argsort(first).tolist():
-                above, name = divmod(int(pairs[place]), size)
-                siblings = self._children[above - 1] if above else roots
+            # Pack the parent's row and the name into one integer, to find the distinct pairs.
+            packed = (rows[parent_range[level]] + 1) * name_count + ranges.name[level]
+            pairs, first_seen, pair_index = _unique(packed)
+            row_of_pair = np.zeros(len(pairs), np.int64)
+            for pair in np.argsort(first_seen).tolist():
+                parent_plus_one, name = divmod(int(pairs[pair]), name_count)
+                parent = parent_plus_one - 1 if parent_plus_one else None
+                siblings = roots if parent is None else self._children[parent]
                 if name not in siblings:
-                    siblings[name] = self._new_row(above - 1 if above else None, name, rank, worker)
-                found[place] = siblings[name]
-            rows[level] = found[index]
-        inner = by_depth[depth[by_depth] > 0]
-        covered = intervals.union_by_group(
-            outer[inner], ranges.start[inner], ranges.end[inner], len(ranges)
+                    siblings[name] = self._new_row(parent, name, rank, worker)
+                row_of_pair[pair] = siblings[name]
+            rows[level] = row_of_pair[pair_index]
+        nested = by_depth[depth[by_depth] > 0]
+        children_ns_of_range = intervals.union_by_group(
+            parent_range[nested], ranges.start[nested], ranges.end[nested], len(ranges)
         )
-        sums = intervals.sums(rows[:-1], covered, len(self.keys))
-        self.in_children = (np.array(self.in_children, np.int64) + sums).tolist()
-        return rows[:-1], outer
+        added_ns = intervals.sum_by_group(rows[:-1], children_ns_of_range, len(self.keys))
+        self.children_ns = (np.array(self.children_ns, np.int64) + added_ns).tolist()
+        return rows[:-1], parent_range
 
     def _new_row(self, parent: int | None, name: int, rank: int, worker: bool) -> int:
-        above = () if parent is None else self.keys[parent].path
-        self.keys.append(Key(rank, worker, (*above, self._names[name])))
+        parent_path = () if parent is None else self.keys[parent].path
+        self.keys.append(RowKey(rank, worker, (*parent_path, self._names[name])))
         self.parents.append(parent)
-        self.in_children.append(0)
+        self.children_ns.append(0)
         self._children.append({})
         return len(self.keys) - 1
 
     def depth_first(self) -> list[int]:
-        """All rows by rank, with each parent before its children, in order of appearance."""
+        """Return all rows by rank, parents before children and siblings in order of appearance."""
         order = []
-        todo = [row for _, roots in sorted(self._roots.items()) for row in roots.values()][::-1]
-        while todo:
-            order.append(row := todo.pop())
-            todo += reversed(self._children[row].values())
+        stack = [row for _, roots in sorted(self._roots.items()) for row in roots.values()]
+        stack.reverse()
+        while stack:
+            row = stack.pop()
+            order.append(row)
+            stack.extend(reversed(self._children[row].values()))
         return order
 
 
-def _too_deep(path: str) -> TraceError:
+def _too_deep_error(file_path: str) -> TraceError:
     return TraceError(
-        f"{path}: ranges are nested over {MAX_DEPTH:,} deep, which is the limit. A range_push() "
-        "in the program probably lacks its pop."
+        f"{file_path}: Ranges are nested deeper than the limit of {MAX_DEPTH:,} levels. Check the "
+        "program for a range_push() without a matching range_pop()."
     )
 
 
-def _outer(ranges: Ranges, path: str) -> Ints:
-    """For each range, the nearest earlier one on its thread that lasts until its end, or -1."""
-    places = np.where(ranges.overlaps, -1, np.arange(len(ranges)))
-    outer: Ints = np.r_[-1, np.maximum.accumulate(places)][:-1]
-    outer[ranges.thread[outer] != ranges.thread] = -1
-    needed = np.maximum(ranges.end, ranges.start + 1)
-    # Whatever a candidate that ends too soon has passed over ends too soon as well.
-    looking = np.flatnonzero((outer >= 0) & (ranges.end[outer] < needed))
+def _find_parents(ranges: Ranges, file_path: str) -> Ints:
+    """For each range, find the nearest earlier one on its thread that contains it, or -1."""
+    # The first candidate is the previous range that can be a parent.
+    eligible = np.where(ranges.is_async, -1, np.arange(len(ranges)))
+    parent: Ints = np.r_[-1, np.maximum.accumulate(eligible)][:-1]
+    parent[ranges.thread[parent] != ranges.thread] = -1
+    required_end = np.maximum(ranges.end, ranges.start + 1)
+    # If a candidate ends too early, so does every range that it skipped in its own search. The
+    # next candidate is therefore the candidate's candidate.
+    unresolved = np.flatnonzero((parent >= 0) & (ranges.end[parent] < required_end))
     for _ in range(MAX_DEPTH + 64):
-        if not len(looking):
-            return outer
-        outer[looking] = further = outer[outer[looking]]
-        looking = looking[(further >= 0) & (ranges.end[further] < needed[looking])]
-    raise _too_deep(path)
+        if not len(unresolved):
+            return parent
+        candidate = parent[parent[unresolved]]
+        parent[unresolved] = candidate
+        ends_too_early = (candidate >= 0) & (ranges.end[candidate] < required_end[unresolved])
+        unresolved = unresolved[ends_too_early]
+    raise _too_deep_error(file_path)
 
 
-def _depths(outer: Ints, path: str) -> Ints:
-    depth, above = (outer >= 0).astype(np.int64), outer.copy()
-    climbing = np.flatnonzero(above >= 0)
-    while len(climbing):  # Each round doubles the stride.
-        through = above[climbing]
-        depth[climbing] += depth[through]
-        above[climbing] = further = above[through]
-        climbing = climbing[further >= 0]
+def _find_depths(parent: Ints, file_path: str) -> Ints:
+    """Count each range's ancestors by pointer jumping, which doubles the stride in each round."""
+    depth, ancestor = (parent >= 0).astype(np.int64), parent.copy()
+    unresolved = np.flatnonzero(ancestor >= 0)
+    while len(unresolved):
+        current = ancestor[unresolved]
+        depth[unresolved] += depth[current]
+        next_ancestor = ancestor[current]
+        ancestor[unresolved] = next_ancestor
+        unresolved = unresolved[next_ancestor >= 0]
     if depth.max(initial=0) >= MAX_DEPTH:
-        raise _too_deep(path)
+        raise _too_deep_error(file_path)
     return depth
 
 
-def _distinct(keys: Ints) -> tuple[Ints, Ints, Ints]:
-    """`np.unique` with the first place of each and the inverse. Small keys sort much faster."""
-    small = keys.astype(np.uint16) if keys.max(initial=0) < 2**16 else keys
-    return np.unique(small, return_index=True, return_inverse=True)
+def _unique(values: Ints) -> tuple[Ints, Ints, Ints]:
+    """Return the distinct values, the first index of each, and the inverse, as `np.unique` does."""
+    # NumPy sorts 16-bit integers with a radix sort, which is much faster.
+    narrowed = values.astype(np.uint16) if values.max(initial=0) < 2**16 else values
+    return np.unique(narrowed, return_index=True, return_inverse=True)

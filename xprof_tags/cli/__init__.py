@@ -1,4 +1,4 @@
-"""The `xprof-tags` command. Each module here parses one subcommand's arguments."""
+"""The `xprof-tags` command. Each subcommand has a module with `add_arguments` and `main`."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from xprof_tags.cli import _shared, demo, diff, doctor, report, run
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
-        prog="xprof-tags", description="Says where a training step's time goes."
+    """Build the argument parser. A subcommand's help is the docstring of its module."""
+    root = argparse.ArgumentParser(
+        prog="xprof-tags", description="Show where a training step's time goes."
     )
-    top.add_argument("--version", action="version", version=f"xprof-tags {__version__}")
-    commands = top.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    root.add_argument("--version", action="version", version=f"xprof-tags {__version__}")
+    commands = root.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (run, report, diff, doctor, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(
@@ -25,37 +26,39 @@ def parser() -> argparse.ArgumentParser:
         )
         module.add_arguments(command)
         command.set_defaults(main=module.main)
-    return top
+    return root
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
-    if words[:1] != ["run"]:
-        return parser().parse_args(words)
-    # What follows `--` is the job's, and what `run` doesn't know before it is for nsys.
-    end = words.index("--") if "--" in words else len(words)
-    arguments, unknown = parser().parse_known_args(words[:end])
-    arguments.passed_on, arguments.command = unknown, words[end + 1 :]
+def _parse_arguments(argv: list[str]) -> argparse.Namespace:
+    if argv[:1] != ["run"]:
+        return parser().parse_args(argv)
+    # Everything after `--` is the job's command. Unknown flags before it are passed on to nsys.
+    separator = argv.index("--") if "--" in argv else len(argv)
+    arguments, unknown = parser().parse_known_args(argv[:separator])
+    arguments.passed_on, arguments.command = unknown, argv[separator + 1 :]
     return arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand and return its exit code. Expected failures become one-line messages."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # The terminal may lack a name's letters.
+        if isinstance(stream, io.TextIOWrapper):
+            # A tag's name may have characters that the terminal's encoding lacks.
             stream.reconfigure(errors="backslashreplace")
-    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+    arguments = _parse_arguments(list(sys.argv[1:] if argv is None else argv))
     try:
-        code: int = arguments.main(arguments)
+        exit_code: int = arguments.main(arguments)
         sys.stdout.flush()
     except (TraceError, ConfigError) as error:
         _shared.say(str(error))
         return 2
-    except BrokenPipeError:  # as in `| head`
+    except BrokenPipeError:  # The reader closed the pipe, as `| head` does. That is not an error.
         _shared.drop_output()
         return 0
-    except OSError as error:  # as in `> /dev/full`
+    except OSError as error:  # For example, the output was redirected to a full disk.
         _shared.say(f"{error.filename or 'The output'}: {error.strerror}.")
         _shared.drop_output()
         return 2
     except KeyboardInterrupt:
         return 130
-    return code
+    return exit_code

@@ -1,4 +1,4 @@
-"""The arguments and the output that several commands have."""
+"""Arguments, input and output that several subcommands have in common."""
 
 from __future__ import annotations
 
@@ -13,46 +13,62 @@ from typing import TextIO
 from xprof_tags.analysis import readers
 from xprof_tags.analysis.model import TraceError
 from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.report import Data, build
-from xprof_tags.analysis.steps import Selection, Span, parse_span
+from xprof_tags.analysis.report import Data, build_report
+from xprof_tags.analysis.steps import Span, StepSelection, parse_span
 from xprof_tags.analysis.summary import Summary, summarize
-from xprof_tags.analysis.text import visible
+from xprof_tags.analysis.text import pluralize, visible
+
+_MAX_WARNINGS = 10
+_PROGRESS_DELAY_SECONDS = 0.5
 
 
 def span(text: str) -> Span:
+    """Parse the value of `--steps`, as an argparse `type`."""
     try:
         return parse_span(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser, *formats: str) -> None:
+def add_report_arguments(parser: argparse.ArgumentParser, *formats: str) -> None:
+    """Add the options that `report` and `diff` share."""
     parser.add_argument("--steps", type=span, metavar="A:B", help="count only steps A to B - 1")
-    parser.add_argument("--step-tag", metavar="NAME", help="each range of this name is a step")
-    parser.add_argument("--format", choices=formats, help="default: by FILE's ending, else table")
-    parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to the terminal")
-    parser.add_argument("--all", action="store_true", help="let the table outgrow the screen")
+    parser.add_argument(
+        "--step-tag", metavar="NAME", help="treat each range with this name as a step"
+    )
+    parser.add_argument(
+        "--format", choices=formats, help="output format (default: FILE's extension, or table)"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of stdout")
+    parser.add_argument(
+        "--all", action="store_true", help="show every tag and rank, not only what fits a screen"
+    )
     parser.set_defaults(formats=formats)
 
 
-def chosen_format(arguments: argparse.Namespace) -> str:
-    ending = os.path.splitext(arguments.output or "")[1][1:].lower()
-    return str(arguments.format or (ending if ending in arguments.formats else "table"))
+def output_format(arguments: argparse.Namespace) -> str:
+    """Return `--format`, or else the format that the output file's extension names, or a table."""
+    if arguments.format:
+        return str(arguments.format)
+    extension = os.path.splitext(arguments.output or "")[1][1:].lower()
+    return extension if extension in arguments.formats else "table"
 
 
 def say(message: str) -> None:
+    """Print a one-line message to stderr."""
     print(f"xprof-tags: {visible(message)}", file=sys.stderr, flush=True)
 
 
-def warn(warnings: list[str]) -> None:
-    for warning in warnings[:10]:
+def print_warnings(warnings: list[str]) -> None:
+    for warning in warnings[:_MAX_WARNINGS]:
         say(f"warning: {warning}")
-    if len(warnings) > 10:
-        say(f"and {len(warnings) - 10} more warnings, which --format json has.")
+    if len(warnings) > _MAX_WARNINGS:
+        hidden = pluralize(len(warnings) - _MAX_WARNINGS, "more warning")
+        say(f"Use --format json to see {hidden}.")
 
 
-def read(paths: list[str], selection: Selection) -> Summary:
-    """With a progress bar, if there is a terminal and it takes long."""
+def read_summary(paths: list[str], selection: StepSelection) -> Summary:
+    """Read and summarise traces. On a terminal, a slow read shows a progress bar."""
     if not sys.stderr.isatty():
         return summarize(readers.read(paths), selection)
     from rich.console import Console
@@ -60,58 +76,65 @@ def read(paths: list[str], selection: Selection) -> Summary:
 
     columns = TextColumn("Reading {task.description}", markup=False), BarColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True)
-    task, due = bar.add_task("", total=1), time.monotonic() + 0.5
+    task = bar.add_task("", total=1)
+    show_after = time.monotonic() + _PROGRESS_DELAY_SECONDS
 
-    def progress(path: str, done: float) -> None:
-        if time.monotonic() > due:
-            bar.update(task, description=visible(os.path.basename(path)), completed=done)
+    def on_progress(path: str, fraction: float) -> None:
+        if time.monotonic() > show_after:
+            bar.update(task, description=visible(os.path.basename(path)), completed=fraction)
             bar.start()
 
     try:
-        return summarize(readers.read(paths, progress), selection)
+        return summarize(readers.read(paths, on_progress), selection)
     finally:
         if bar.live.is_started:
             bar.stop()
 
 
-def write(path: str | None, inputs: list[str], render: Callable[[TextIO], object]) -> None:
+def write_output(path: str | None, inputs: list[str], render: Callable[[TextIO], object]) -> None:
+    """Call `render` with the output file or stdout. It refuses to overwrite one of `inputs`."""
     if path is None or path == "-":
         render(sys.stdout)
         return
-    if os.path.exists(path) and any(os.path.samefile(path, each) for each in inputs):
-        raise TraceError(f"{path}: it is one of the traces, so it wasn't overwritten.")
+    if os.path.exists(path) and any(os.path.samefile(path, trace) for trace in inputs):
+        raise TraceError(
+            f"{path}: This file is one of the input traces, so it was not overwritten. Give -o "
+            "another path."
+        )
     try:
-        with _replacing(path) as out:
+        with _open_atomically(path) as out:
             render(out)
     except OSError as error:
-        raise TraceError(f"{path}: it can't be written ({error.strerror}).") from None
+        raise TraceError(f"{path}: The file cannot be written ({error.strerror}).") from None
 
 
 @contextmanager
-def _replacing(path: str) -> Iterator[TextIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    special = os.path.exists(path) and not os.path.isfile(path)  # such as a pipe
-    target = path if special else os.path.realpath(path)
-    draft = target if special else f"{target}.{os.getpid()}.part"
-    try:
-        with open(draft, "w", encoding="utf-8", errors="backslashreplace") as out:
+def _open_atomically(path: str) -> Iterator[TextIO]:
+    """Open a temporary file that replaces `path` only once it has been written in full."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        # A pipe or a device must not be replaced, so it is written directly.
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as out:
             yield out
-        if not special:
-            os.replace(draft, target)
+        return
+    target = os.path.realpath(path)
+    temporary = f"{target}.{os.getpid()}.part"
+    try:
+        with open(temporary, "w", encoding="utf-8", errors="backslashreplace") as out:
+            yield out
+        os.replace(temporary, target)
     finally:
-        if not special:
-            with suppress(OSError):
-                os.unlink(draft)
+        with suppress(OSError):
+            os.unlink(temporary)
 
 
 def show(folder: str) -> Data:
-    """Print the default report."""
-    report = build(read([folder], Selection()))
-    warn(report["warnings"])
+    """Print the default report on a folder of traces, and return its data."""
+    report = build_report(read_summary([folder], StepSelection()))
+    print_warnings(report["warnings"])
     table.render(report, sys.stdout)
     return report
 
 
 def drop_output() -> None:
-    """The reader has gone, as `| head` does."""
+    """Redirect stdout to the null device after a failed write, so that the exit can flush it."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

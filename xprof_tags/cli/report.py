@@ -1,4 +1,4 @@
-"""Say where the time goes in traces."""
+"""Report where the time goes in trace files."""
 
 from __future__ import annotations
 
@@ -7,34 +7,35 @@ import json
 from typing import TextIO
 
 from xprof_tags.analysis.renderers import csv, perfetto, table
-from xprof_tags.analysis.report import build
-from xprof_tags.analysis.steps import Selection
+from xprof_tags.analysis.report import build_report
+from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.cli import _shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a trace, or a folder of them")
-    _shared.add_reading_arguments(parser, "table", "json", "csv", "html", "perfetto")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a trace, or a folder of traces")
+    _shared.add_report_arguments(parser, "table", "json", "csv", "html", "perfetto")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    summary = _shared.read(arguments.paths, Selection(arguments.steps, arguments.step_tag))
-    form = _shared.chosen_format(arguments)
-    _shared.warn(summary.trace.warnings)
+    selection = StepSelection(arguments.steps, arguments.step_tag)
+    summary = _shared.read_summary(arguments.paths, selection)
+    output_format = _shared.output_format(arguments)
+    _shared.print_warnings(summary.trace.warnings)
 
     def render(out: TextIO) -> None:
-        if form == "perfetto":
+        if output_format == "perfetto":
             perfetto.render(summary, out)
-        elif form == "json":
-            print(json.dumps(build(summary), indent=2), file=out)
-        elif form == "csv":
-            csv.render(build(summary), out)
-        elif form == "html":
+        elif output_format == "json":
+            print(json.dumps(build_report(summary), indent=2), file=out)
+        elif output_format == "csv":
+            csv.render(build_report(summary), out)
+        elif output_format == "html":
             from xprof_tags.analysis.renderers import html  # Jinja is slow to import.
 
-            html.render(build(summary), out)
+            html.render(build_report(summary), out)
         else:
-            table.render(build(summary), out, arguments.all)
+            table.render(build_report(summary), out, arguments.all)
 
-    _shared.write(arguments.output, summary.trace.files, render)
+    _shared.write_output(arguments.output, summary.trace.files, render)
     return 0

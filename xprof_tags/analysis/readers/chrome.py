@@ -1,4 +1,8 @@
-"""Reads Chrome trace events: the built-in trace, and what it adds to the frameworks' own."""
+"""Reads traces in the Chrome trace event format.
+
+This module handles the events that xprof_tags writes, both in the built-in trace and in a
+framework profiler's trace. It passes all other events on to `frameworks`.
+"""
 
 from __future__ import annotations
 
@@ -6,130 +10,152 @@ from collections import defaultdict
 from typing import Any
 
 from xprof_tags._base import names
-from xprof_tags.analysis.model import NONE, Machine, ProcessBuilder, Trace, TraceError
-from xprof_tags.analysis.readers.files import File
-from xprof_tags.analysis.readers.frameworks import Event, FrameworkEvents, nanoseconds, number
-from xprof_tags.analysis.readers.json_events import JsonEvents
+from xprof_tags.analysis.model import NONE, MachineState, ProcessBuilder, Trace, TraceError
+from xprof_tags.analysis.readers.files import InputFile
+from xprof_tags.analysis.readers.frameworks import Event, FrameworkEvents, parse_id, to_nanoseconds
+from xprof_tags.analysis.readers.json_events import JsonEventStream
+from xprof_tags.analysis.text import pluralize
 
 #: The newest format of the built-in trace that this release reads.
 FORMAT = 1
-_MERGED = ("cpu_op", "gpu")  # what `--format perfetto` adds for the eye
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
+#: `--format perfetto` writes these categories for display only. They are skipped with no warning.
+_DISPLAY_ONLY_CATEGORIES = ("cpu_op", "gpu")
+#: What an event with a missing or ill-typed field can raise.
+_MALFORMED_EVENT_ERRORS = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
 
 
 def _color(event: Event) -> int:
     args = event.get("args")
     color = args.get("color") if isinstance(args, dict) else None
-    return int(color[1:], 16) & 0xFFFFFF if isinstance(color, str) and color[:1] == "#" else NONE
+    if isinstance(color, str) and color[:1] == "#":
+        return int(color[1:], 16) & 0xFFFFFF
+    return NONE
 
 
-class _Reader:
+class _EventCollector:
+    """Sorts the events of one file into a builder for each process."""
+
     def __init__(self, path: str, trace: Trace) -> None:
         self.path = path
         self.trace = trace
         self.builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
-        self.offsets: dict[int, int] = {}
-        self.halves: dict[tuple[Any, ...], Event] = {}
+        #: By pid, for each process that has a header from xprof_tags.
+        self.epoch_offsets: dict[int, int] = {}
+        #: Async begin or end events whose other half has not been seen yet.
+        self.unpaired: dict[tuple[Any, ...], Event] = {}
         self.framework = FrameworkEvents(trace.names)
-        self.strangers = 0  # events that have no place in a built-in trace
-        #: The process and the thread whose window a framework's profiler recorded.
-        self.recorded: tuple[int, int] | None = None
+        #: How many events would be out of place in a built-in trace.
+        self.foreign_count = 0
+        #: The pid and the training thread, if xprof_tags ran a framework's profiler for this file.
+        self.profiled_thread: tuple[int, int] | None = None
 
     def add(self, event: Event) -> None:
-        phase = event.get("ph")
-        if phase != "M" and event.get("cat") not in ("user", names.DOMAIN):
+        event_type = event.get("ph")
+        if event_type != "M" and event.get("cat") not in ("user", names.DOMAIN):
             self.framework.add(event)
-            self.strangers += event.get("cat") not in _MERGED
-        elif phase == "X":
-            start = nanoseconds(event["ts"])
-            self.add_range(event, start, start + nanoseconds(event["dur"]), 0)
-        elif phase in ("b", "e"):
+            if event.get("cat") not in _DISPLAY_ONLY_CATEGORIES:
+                self.foreign_count += 1
+        elif event_type == "X":
+            start = to_nanoseconds(event["ts"])
+            self._add_range(event, start, start + to_nanoseconds(event["dur"]), is_async=False)
+        elif event_type in ("b", "e"):
             key = (event.get("pid"), event.get("cat"), event["id"])
-            other = self.halves.pop(key, None)
+            other = self.unpaired.pop(key, None)
             if other is None:
-                self.halves[key] = event
-            else:  # in either order, since another tool may have sorted the file
-                first, last = (other, event) if phase == "e" else (event, other)
-                self.add_range(first, nanoseconds(first["ts"]), nanoseconds(last["ts"]), 1)
-        elif phase in ("i", "I"):
-            self.add_mark(event, nanoseconds(event["ts"]))
-        elif phase == "M" and event.get("name") == names.DOMAIN:
-            self.add_header(number(event.get("pid")), event["args"])
-        elif phase == "M" and event.get("name") == names.MACHINE:
-            machine = Machine(*(float(event["args"][key]) for key in Machine._fields))
-            self.builders[number(event.get("pid"))].facts["machine"] = machine
+                self.unpaired[key] = event
+            else:  # The halves may come in either order, if another tool has sorted the file.
+                first, last = (other, event) if event_type == "e" else (event, other)
+                start, end = to_nanoseconds(first["ts"]), to_nanoseconds(last["ts"])
+                self._add_range(first, start, end, is_async=True)
+        elif event_type in ("i", "I"):
+            self._add_mark(event, to_nanoseconds(event["ts"]))
+        elif event_type == "M" and event.get("name") == names.DOMAIN:
+            self._add_header(parse_id(event.get("pid")), event["args"])
+        elif event_type == "M" and event.get("name") == names.MACHINE:
+            machine = MachineState(*(float(event["args"][key]) for key in MachineState._fields))
+            self.builders[parse_id(event.get("pid"))].metadata["machine"] = machine
 
-    def add_range(self, event: Event, start: int, end: int, overlaps: int) -> None:
+    def _add_range(self, event: Event, start: int, end: int, is_async: bool) -> None:
         if end < start:
-            raise ValueError
-        name, thread = str(event["name"]), number(event.get("tid"))
-        builder = self.builders[number(event.get("pid"))]
+            raise ValueError("The range ends before it starts.")
+        name, thread = str(event["name"]), parse_id(event.get("tid"))
+        builder = self.builders[parse_id(event.get("pid"))]
         if event.get("cat") != names.DOMAIN:
-            tag = self.trace.names.add_tag(name)
-            builder.ranges.extend((start, end, thread, *tag, _color(event), overlaps))
+            name_index, step = self.trace.names.add_tag(name)
+            builder.ranges.extend((start, end, thread, name_index, step, _color(event), is_async))
         elif name == names.STEP:
+            # Unlike `extend`, `fromlist` adds nothing if the step number is out of range.
             builder.steps.fromlist([start, end, thread, int(event["args"]["step"])])
         elif name == names.WINDOW:
             builder.windows.extend((start, end, thread, 0))
 
-    def add_mark(self, event: Event, moment: int) -> None:
+    def _add_mark(self, event: Event, time: int) -> None:
         category, name = event.get("cat"), str(event["name"])
         if category == "user":
-            row = (moment, moment, number(event.get("tid")), *self.trace.names.add_tag(name))
-            self.builders[number(event.get("pid"))].marks.extend((*row, _color(event), 0))
+            thread = parse_id(event.get("tid"))
+            name_index, step = self.trace.names.add_tag(name)
+            builder = self.builders[parse_id(event.get("pid"))]
+            builder.marks.extend((time, time, thread, name_index, step, _color(event), 0))
         elif category == names.DOMAIN and name == names.EMPTY_FETCH:
-            self.builders[number(event.get("pid"))].empty_fetches.append(moment)
+            self.builders[parse_id(event.get("pid"))].empty_fetches.append(time)
 
-    def add_header(self, pid: int, header: Event) -> None:
+    def _add_header(self, pid: int, header: Event) -> None:
         if int(header["format"]) > FORMAT:
             raise TraceError(
-                f"{self.path}: it has format {int(header['format'])}, and this release reads up "
-                f"to {FORMAT}. Upgrade xprof-tags."
+                f"{self.path}: The trace has format {int(header['format'])}, but this release "
+                f"only reads formats up to {FORMAT}. Upgrade xprof-tags."
             )
-        self.builders[pid].facts.update(
-            rank=number(int(header["rank"])),
+        self.builders[pid].metadata.update(
+            rank=parse_id(int(header["rank"])),
             worker=header["worker"] is True,
             host=names.text(header["host"]) or None,
             backend=names.text(header["backend"]) or None,
         )
-        self.offsets[pid] = nanoseconds(int(header["epoch_offset_ns"]) // 1000)
+        self.epoch_offsets[pid] = to_nanoseconds(int(header["epoch_offset_ns"]) // 1000)
         if "thread" in header:
-            self.recorded = pid, number(header["thread"])
-            self.framework.keep_tags(header["tags"])
+            self.profiled_thread = pid, parse_id(header["thread"])
+            self.framework.set_user_tags(header["tags"])
 
 
-def read(file: File, trace: Trace) -> None:
-    reader, events = _Reader(file.path, trace), JsonEvents(file)
-    malformed = 0
-    for batch in events:
+def read(file: InputFile, trace: Trace) -> None:
+    collector, stream = _EventCollector(file.path, trace), JsonEventStream(file)
+    skipped_count = 0
+    for batch in stream:
         for event in batch:
             try:
-                reader.add(event)
-            except _MALFORMED:
-                malformed += 1
-    pid, thread = reader.recorded or (reader.framework.pid, None)
+                collector.add(event)
+            except _MALFORMED_EVENT_ERRORS:
+                skipped_count += 1
+
     framework_offset = 0
-    if reader.recorded or not reader.offsets:
-        reader.framework.finish(reader.builders[pid], thread, events.beside)
-        base = events.beside.get("baseTimeNanoseconds")
-        if type(base) is int and 0 <= base < 2**61:
-            framework_offset = base
+    is_built_in_trace = collector.epoch_offsets and not collector.profiled_thread
+    if is_built_in_trace:
+        skipped_count += collector.foreign_count
     else:
-        malformed += reader.strangers
-    for pid, builder in reader.builders.items():
-        process = builder.finish(file.path, pid, reader.offsets.get(pid, framework_offset))
-        process.cut_short = pid in reader.offsets and not (process.worker or len(process.windows))
+        pid, training_thread = collector.profiled_thread or (collector.framework.pid, None)
+        collector.framework.finish(collector.builders[pid], training_thread, stream.metadata)
+        base_time = stream.metadata.get("baseTimeNanoseconds")
+        if type(base_time) is int and 0 <= base_time < 2**61:
+            framework_offset = base_time
+
+    for pid, builder in collector.builders.items():
+        process = builder.finish(file.path, pid, collector.epoch_offsets.get(pid, framework_offset))
+        # A trainer writes the window's event when the window closes.
+        has_header = pid in collector.epoch_offsets
+        process.cut_short = has_header and not process.worker and not len(process.windows)
         trace.processes.append(process)
         if process.cut_short:
             trace.warnings.append(
-                f"{file.path}: rank {process.rank} never closed its window. It was killed or is "
-                "still running; its completed steps are here."
+                f"{file.path}: Rank {process.rank} never closed its window, so it was killed or "
+                "is still running. The report covers the steps that it completed."
             )
-    if events.cut_off:
-        trace.warnings.append(f"{file.path}: it is cut off in mid-event, and was read up to there.")
-    if malformed:
+    if stream.truncated:
         trace.warnings.append(
-            f"{file.path}: {malformed} malformed or unknown events were left out."
+            f"{file.path}: The file ends in the middle of an event. It was read up to that point."
         )
-    if unended := len(reader.halves) + reader.framework.unended():
-        trace.warnings.append(f"{file.path}: {unended} ranges never ended: left out.")
+    if skipped_count:
+        skipped = pluralize(skipped_count, "malformed or unknown event")
+        trace.warnings.append(f"{file.path}: The report leaves out {skipped}.")
+    if unended_count := len(collector.unpaired) + collector.framework.count_unended():
+        unended = pluralize(unended_count, "range")
+        trace.warnings.append(f"{file.path}: The report leaves out {unended} that never ended.")

@@ -1,4 +1,4 @@
-"""Opens a file for a reader, gzipped or not."""
+"""Opens an input file for a reader, and decompresses it if it is gzipped."""
 
 from __future__ import annotations
 
@@ -13,61 +13,65 @@ from functools import partial
 
 from xprof_tags.analysis.model import TraceError
 
-#: Real traces shrink 10 to 30 times. Beyond the first 64 MB, more than this is refused.
-MAX_INFLATION = 200
-_FREE_BYTES = 64 << 20
-#: Hears a file's path, and how much of it has been read, from 0 to 1.
-Progress = Callable[[str, float], None]
+#: Guards against decompression bombs. Real traces have a ratio of 10 to 30.
+MAX_COMPRESSION_RATIO = 200
+#: The ratio is only checked once this much has been decompressed.
+_UNCHECKED_BYTES = 64 << 20
+_GZIP_MAGIC = b"\x1f\x8b"
+#: Called with a file's path and the fraction of it that has been read.
+ProgressCallback = Callable[[str, float], None]
 
 
-class ForeignFile(TraceError):
-    """The file is no trace at all."""
+class NotATraceError(TraceError):
+    """The file is not a trace at all, as opposed to a damaged one."""
 
 
-class File:
-    def __init__(self, path: str, raw: io.BufferedReader, progress: Progress) -> None:
-        self.progress = partial(progress, path)
-        self._size = os.fstat(raw.fileno()).st_size
+class InputFile:
+    """A stream of a file's decompressed bytes that reports its progress."""
+
+    def __init__(self, path: str, raw: io.BufferedReader, progress: ProgressCallback) -> None:
         self.path = path
-        self.gzipped = raw.peek(2)[:2] == b"\x1f\x8b"
-        self.cut_off = False
+        self.report_progress = partial(progress, path)
+        self.gzipped = raw.peek(2)[:2] == _GZIP_MAGIC
+        #: Whether the gzip stream ended early.
+        self.truncated = False
         self._raw = raw
+        self._raw_size = os.fstat(raw.fileno()).st_size  # It is 0 for a pipe.
         self._stream = gzip.GzipFile(fileobj=raw) if self.gzipped else raw
-        self._given = 0
-        self._ahead = b""
-        #: The first bytes, by which the format is known. `read` gives them too.
-        self.head = self._ahead = self.read(4096)
+        self._bytes_returned = 0
+        self._read_ahead = b""
+        #: The first bytes, which identify the format. The next `read` returns them again.
+        self.head = self._read_ahead = self.read(4096)
 
     def read(self, size: int = 1 << 20) -> bytes:
-        """About `size` bytes, or none at the end."""
-        data, self._ahead = bytearray(self._ahead), b""
+        """Return about `size` bytes, or no bytes at the end of the file."""
+        data, self._read_ahead = bytearray(self._read_ahead), b""
         try:
-            while len(data) < size and (more := self._stream.read1(size)):
-                data += more
+            while len(data) < size and (chunk := self._stream.read1(size)):
+                data += chunk
         except EOFError:
-            self.cut_off = True
+            self.truncated = True
         except (zlib.error, gzip.BadGzipFile) as error:
-            raise TraceError(f"{self.path}: the gzip data is damaged ({error}).") from None
-        self._given += len(data)
-        if self._size:
-            self.progress(self._raw.tell() / self._size)
-        if (
-            self.gzipped
-            and self._raw.seekable()
-            and self._given > max(_FREE_BYTES, MAX_INFLATION * self._raw.tell())
-        ):
-            raise TraceError(
-                f"{self.path}: it inflates to over {MAX_INFLATION} times its size, which is the "
-                "limit. If it really is a trace, unpack it first."
-            )
+            raise TraceError(f"{self.path}: The gzip data is damaged ({error}).") from None
+        self._bytes_returned += len(data)
+        if self._raw_size:
+            self.report_progress(self._raw.tell() / self._raw_size)
+        if self.gzipped and self._raw.seekable():
+            limit = max(_UNCHECKED_BYTES, MAX_COMPRESSION_RATIO * self._raw.tell())
+            if self._bytes_returned > limit:
+                raise TraceError(
+                    f"{self.path}: The file decompresses to more than the limit of "
+                    f"{MAX_COMPRESSION_RATIO} times its size. If it really is a trace, decompress "
+                    "it first."
+                )
         return bytes(data)
 
     @contextmanager
-    def on_disk(self, name: str) -> Iterator[str]:
-        """The plain content under `name`, in a temporary folder with room for other files."""
+    def as_temporary_file(self, name: str) -> Iterator[str]:
+        """Yield a path to the decompressed content, in a temporary folder that may be written."""
         with tempfile.TemporaryDirectory(prefix="xprof_tags-") as folder:
             path = os.path.join(folder, name)
-            if self.gzipped or not self._size:
+            if self.gzipped or not self._raw_size:
                 with open(path, "wb") as copy:
                     copy.writelines(iter(self.read, b""))
             else:
@@ -76,11 +80,11 @@ class File:
 
 
 @contextmanager
-def open_file(path: str, progress: Progress) -> Iterator[File]:
+def open_file(path: str, progress: ProgressCallback) -> Iterator[InputFile]:
     with open(path, "rb") as raw:
-        file = File(path, raw, progress)
-        if file.cut_off and not file.head:
-            raise TraceError(f"{path}: the gzip data is damaged, or cut off at its start.")
+        file = InputFile(path, raw, progress)
+        if file.truncated and not file.head:
+            raise TraceError(f"{path}: The gzip data is damaged, or truncated near its start.")
         if not file.head:
-            raise ForeignFile(f"{path}: the file is empty.")
+            raise NotATraceError(f"{path}: The file is empty.")
         yield file

@@ -1,4 +1,7 @@
-"""The Chrome trace events of PyTorch's, Paddle's and MXNet's profilers. A file is one process."""
+"""Interprets the Chrome trace events of PyTorch's, Paddle's and MXNet's profilers.
+
+Each of their files describes one process.
+"""
 
 from __future__ import annotations
 
@@ -12,135 +15,165 @@ from typing import Any
 from xprof_tags.analysis.model import NONE, Names, ProcessBuilder
 
 Event = dict[str, Any]
-_RANGES = ("user_annotation", "PythonUserDefined")
-_OPERATORS = ("cpu_op", "Operator", "operator", None)
-_KERNELS = ("kernel", "Kernel")
-_LAUNCHES = ("cuda_runtime", "cuda_driver", "Runtime", "CudaRuntime")
-_PADDLE_THREAD = re.compile(r"(\d{1,18})\((Python|C\+\+)\)")
-_PADDLE_SUFFIX = re.compile(r"\[[\d.]+ [num]?s\]\Z")
-#: Until 2022, PyTorch filed users' ranges among its operators, whose names look like this.
+_RANGE_CATEGORIES = ("user_annotation", "PythonUserDefined")
+_OPERATOR_CATEGORIES = ("cpu_op", "Operator", "operator", None)
+_KERNEL_CATEGORIES = ("kernel", "Kernel")
+_LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver", "Runtime", "CudaRuntime")
+_PADDLE_THREAD_ID = re.compile(r"(\d{1,18})\((Python|C\+\+)\)")
+#: Paddle appends each event's duration to its name, as in `matmul[1.5 ms]`.
+_PADDLE_DURATION_SUFFIX = re.compile(r"\[[\d.]+ [num]?s\]\Z")
+#: Until 2022, PyTorch gave users' ranges the operators' category, so only names tell them apart.
 _OPERATOR_NAME = re.compile(r"::|Backward\w*$|^nccl:| dygraph$")
+#: Stands in for the correlation id of a kernel or launch that has none.
+_NO_CORRELATION = NONE + 1
+
+# The layout of the flat rows, which follows the columns of `Ranges` and `Kernels`.
+_RANGE_WIDTH, _KERNEL_WIDTH = 7, 6
+_THREAD_COLUMN, _NAME_COLUMN, _LAUNCH_COLUMN = 2, 3, 4
 
 
-def nanoseconds(microseconds: Any) -> int:
+def to_nanoseconds(microseconds: Any) -> int:
+    """Convert a timestamp or duration, which some profilers write as a string."""
     if isinstance(microseconds, str):
         microseconds = float(microseconds)
-    if microseconds > 1e13:  # since the epoch: times 1000, a float would lose the last digits
+    if microseconds > 1e13:
+        # This is a time since the epoch. Multiplying it as a float would lose the last digits.
         whole = int(microseconds)
         value = whole * 1000 + round((microseconds - whole) * 1000)
     else:
         value = round(microseconds * 1000)
     if not -(2**61) < value < 2**61:
-        raise OverflowError
+        raise OverflowError("The time is out of range.")
     return int(value)
 
 
-def number(identifier: Any) -> int:
-    """A process's or thread's id, which some profilers write as text."""
+def parse_id(identifier: Any) -> int:
+    """Convert an id, such as a pid or tid, to an integer. An id that is not a number is hashed."""
     if type(identifier) is int and abs(identifier) < 2**63:
         return identifier
     text = str(identifier)
-    if found := _PADDLE_THREAD.fullmatch(text):
-        text = found[1]
+    if match := _PADDLE_THREAD_ID.fullmatch(text):
+        text = match[1]
     return int(text) if text.isdecimal() and len(text) < 19 else zlib.crc32(ascii(text).encode())
 
 
 class FrameworkEvents:
+    """Collects a framework profiler's events, and sorts them into ranges, operators and kernels."""
+
     def __init__(self, names: Names) -> None:
         self.pid = 0
         self._names = names
         self._ranges, self._operators, self._kernels = array("q"), array("q"), array("q")
         self._paddle_steps = array("q")
-        #: Events of no known kind. They are the ranges of a trace that has nothing else.
-        self._others = array("q")
+        #: Events of an unknown category. They become the ranges if the trace has nothing else.
+        self._unclassified = array("q")
+        #: The thread and the time of each kernel launch, by correlation id.
         self._launches: dict[int, tuple[int, int]] = {}
-        self._begun: dict[tuple[Any, ...], list[Event]] = defaultdict(list)
+        #: Stacks of begin events that are waiting for their end events.
+        self._open_events: dict[tuple[Any, ...], list[Event]] = defaultdict(list)
         self._is_mxnet = False
-        self._tags: set[int] | None = None
+        self._user_tags: set[int] | None = None
 
     def add(self, event: Event) -> None:
-        phase = event.get("ph")
-        if phase == "X":
-            start = nanoseconds(event["ts"])
-            self._add(event, start, start + nanoseconds(event["dur"]), False)
-        elif phase in ("B", "E") or (phase in ("b", "e") and event.get("cat") != "operator"):
-            # MXNet gives each operator twice, in both cases of the letters.
-            is_async = phase.islower()
+        event_type = event.get("ph")
+        if event_type == "X":
+            start = to_nanoseconds(event["ts"])
+            self._add_complete(event, start, start + to_nanoseconds(event["dur"]), is_async=False)
+        elif event_type in ("B", "E", "b", "e"):
+            is_async = event_type.islower()
+            if is_async and event.get("cat") == "operator":
+                return  # MXNet writes each operator twice: as B and E, and as b and e.
             key = (event["id"], event["name"]) if is_async else (event.get("tid"),)
-            begun = self._begun[event.get("pid"), key]
-            if phase in "Bb":
-                begun.append(event)
-            elif begun:
-                first = begun.pop()
-                self._add(first, nanoseconds(first["ts"]), nanoseconds(event["ts"]), is_async)
+            stack = self._open_events[event.get("pid"), key]
+            if event_type in ("B", "b"):
+                stack.append(event)
+            elif stack:
+                begin = stack.pop()
+                start, end = to_nanoseconds(begin["ts"]), to_nanoseconds(event["ts"])
+                self._add_complete(begin, start, end, is_async)
 
-    def _add(self, event: Event, start: int, end: int, is_async: bool) -> None:
+    def _add_complete(self, event: Event, start: int, end: int, is_async: bool) -> None:
+        """Store an event whose start and end are both known."""
         if end < start:
-            raise ValueError
-        category, name, thread = event.get("cat"), str(event["name"]), number(event.get("tid"))
-        if category in _KERNELS or category in _LAUNCHES:
+            raise ValueError("The event ends before it starts.")
+        category, name, thread = event.get("cat"), str(event["name"]), parse_id(event.get("tid"))
+        if category in _KERNEL_CATEGORIES or category in _LAUNCH_CATEGORIES:
             args = event.get("args") or {}
-            link = number(args.get("correlation", args.get("correlation id", NONE + 1)))
-            if category in _LAUNCHES:
-                self._launches[link] = (thread, start)
+            correlation = parse_id(
+                args.get("correlation", args.get("correlation id", _NO_CORRELATION))
+            )
+            if category in _LAUNCH_CATEGORIES:
+                self._launches[correlation] = (thread, start)
             else:
-                device = number(args.get("device", event.get("pid")))
-                self._kernels.extend(
-                    (start, end, link, self._names.add(name.removeprefix("void ")), NONE, device)
-                )
+                device = parse_id(args.get("device", event.get("pid")))
+                name_index = self._names.add(name.removeprefix("void "))
+                # The thread column holds the correlation id until `finish` looks up the launch.
+                self._kernels.extend((start, end, correlation, name_index, NONE, device))
             return
         if isinstance(event.get("tid"), str):
-            name = _PADDLE_SUFFIX.sub("", name)
-        is_task = is_async and event["id"] == event.get("tid")  # of MXNet's
-        self._is_mxnet |= is_task or category == "operator"
-        if category in _RANGES or is_task:
-            rows, self.pid = self._ranges, number(event.get("pid"))
-        elif category in _OPERATORS:
+            name = _PADDLE_DURATION_SUFFIX.sub("", name)
+        # MXNet writes a user's range as an async event whose id is its thread. These do nest.
+        is_mxnet_task = is_async and event["id"] == event.get("tid")
+        if is_mxnet_task or category == "operator":
+            self._is_mxnet = True
+        if category in _RANGE_CATEGORIES or is_mxnet_task:
+            rows, self.pid = self._ranges, parse_id(event.get("pid"))
+        elif category in _OPERATOR_CATEGORIES:
             rows = self._operators
         elif category == "ProfileStep":
             rows, name = self._paddle_steps, name.replace("ProfileStep", "ProfilerStep")
         elif self._ranges or category == "Trace":
             return
         else:
-            rows = self._others
-        rows.extend((start, end, thread, *self._names.add_tag(name), NONE, is_async > is_task))
+            rows = self._unclassified
+        name_index, step = self._names.add_tag(name)
+        rows.extend((start, end, thread, name_index, step, NONE, is_async and not is_mxnet_task))
 
-    def keep_tags(self, names: list[str]) -> None:
-        """Ranges of other names, such as `Optimizer.step#SGD.step`, are the framework's own."""
-        self._tags = {self._names.add_tag(f"Iter-0-{name}")[0] for name in names}
+    def set_user_tags(self, names: list[str]) -> None:
+        """Name the user's tags. Other ranges, such as `Optimizer.step#SGD.step`, are operators."""
+        # `add_tag` strips one `Iter-N-` prefix, which has been stripped from these names already.
+        self._user_tags = {self._names.add_tag(f"Iter-0-{name}")[0] for name in names}
 
-    def unended(self) -> int:
-        return sum(map(len, self._begun.values()))
+    def count_unended(self) -> int:
+        return sum(map(len, self._open_events.values()))
 
-    def finish(self, builder: ProcessBuilder, thread: int | None, beside: Event) -> None:
-        """`thread` is the training thread, if this library ran the profiler."""
+    def finish(self, builder: ProcessBuilder, training_thread: int | None, metadata: Event) -> None:
+        """Move the events to `builder`. The thread is known only if xprof_tags ran the profiler."""
         ranges, operators, kernels = self._ranges, self._operators, self._kernels
-        tags = self._tags
-        if thread is not None and tags is not None:
-            if self._is_mxnet:  # Its ids are hashes.
-                ranges[2::7] = array("q", [thread]) * (len(ranges) // 7)
-            ranges, own = _split(ranges, tags.__contains__)
-            operators += own
+        if training_thread is not None and self._user_tags is not None:
+            if self._is_mxnet:  # MXNet's thread ids are hashes, which match no real thread.
+                range_count = len(ranges) // _RANGE_WIDTH
+                ranges[_THREAD_COLUMN::_RANGE_WIDTH] = array("q", [training_thread]) * range_count
+            ranges, framework_ranges = _partition_by_name(ranges, self._user_tags.__contains__)
+            operators += framework_ranges
         elif not (ranges or operators or kernels):
-            ranges = self._others
+            ranges = self._unclassified
         elif not (ranges or self._is_mxnet):
-            ranges, operators = _split(
-                operators, lambda i: not _OPERATOR_NAME.search(self._names[i])
+            ranges, operators = _partition_by_name(
+                operators, lambda index: not _OPERATOR_NAME.search(self._names[index])
             )
-        self._launches.pop(NONE + 1, None)
-        for at in range(0, len(kernels), 6):
-            kernels[at + 2], kernels[at + 4] = self._launches.get(kernels[at + 2], (NONE, NONE))
-        builder.ranges += ranges if thread is not None else ranges + self._paddle_steps
+        self._launches.pop(_NO_CORRELATION, None)
+        for offset in range(0, len(kernels), _KERNEL_WIDTH):
+            correlation = kernels[offset + _THREAD_COLUMN]
+            thread, launch_time = self._launches.get(correlation, (NONE, NONE))
+            kernels[offset + _THREAD_COLUMN] = thread
+            kernels[offset + _LAUNCH_COLUMN] = launch_time
+        builder.ranges += ranges
+        if training_thread is None:
+            builder.ranges += self._paddle_steps
         builder.operators, builder.kernels = operators, kernels
-        builder.facts["source"] = "framework"
-        job = beside.get("distributedInfo")
-        if isinstance(job, dict) and type(job.get("rank")) is int:
-            builder.facts.setdefault("rank", number(job["rank"]))
+        builder.metadata["source"] = "framework"
+        distributed = metadata.get("distributedInfo")
+        if isinstance(distributed, dict) and type(distributed.get("rank")) is int:
+            builder.metadata.setdefault("rank", parse_id(distributed["rank"]))
 
 
-def _split(rows: array[int], wanted: Callable[[int], bool]) -> tuple[array[int], array[int]]:
-    """The ranges whose name is wanted, and the others."""
-    parts = array("q"), array("q")
-    for at in range(0, len(rows), 7):
-        parts[not wanted(rows[at + 3])].extend(rows[at : at + 7])
-    return parts
+def _partition_by_name(
+    rows: array[int], predicate: Callable[[int], bool]
+) -> tuple[array[int], array[int]]:
+    """Split flat range rows into those whose name's index satisfies `predicate`, and the rest."""
+    matching, rest = array("q"), array("q")
+    for offset in range(0, len(rows), _RANGE_WIDTH):
+        target = matching if predicate(rows[offset + _NAME_COLUMN]) else rest
+        target.extend(rows[offset : offset + _RANGE_WIDTH])
+    return matching, rest

@@ -1,6 +1,7 @@
 """Streams the events of a Chrome trace in batches, so that a file of any size can be read.
 
-It forgives what real traces lack or have to spare: the closing brackets, and commas.
+Real traces are often not strict JSON, so closing brackets may be missing, and commas may be
+missing or repeated.
 """
 
 from __future__ import annotations
@@ -12,131 +13,153 @@ from collections.abc import Iterator
 from typing import Any
 
 from xprof_tags.analysis.model import TraceError
-from xprof_tags.analysis.readers.files import File, ForeignFile
+from xprof_tags.analysis.readers.files import InputFile, NotATraceError
 
-#: The most text that one event, or one value beside the events, may take.
-MAX_VALUE = 64 << 20
-_BETWEEN = re.compile(r"[\s,\0]*")
+#: The most characters that one event, or one top-level value, may take.
+MAX_VALUE_LENGTH = 64 << 20
+_SEPARATOR = re.compile(r"[\s,\0]*")
 _DECODER = json.JSONDecoder(strict=False)
 
 
-class _End(Exception):
-    """The text ends inside a value."""
+class _TruncatedError(Exception):
+    """The file ends in the middle of a value."""
 
 
-class JsonEvents:
-    def __init__(self, file: File) -> None:
-        #: The top-level values beside the events. Whole once the events have been read.
-        self.beside: dict[str, Any] = {}
+class JsonEventStream:
+    """Iterates over lists of events, from a JSON array or from an object's `traceEvents`."""
+
+    def __init__(self, file: InputFile) -> None:
+        #: The top-level values other than the events. It is complete once iteration has ended.
+        self.metadata: dict[str, Any] = {}
         #: Whether the file ends in the middle of an event.
-        self.cut_off = False
+        self.truncated = False
         self._file = file
         encoding = json.detect_encoding(file.head)
         self._decode = codecs.getincrementaldecoder(encoding)("replace").decode
-        self._text, self._at, self._line = "", 0, 1
-        self._found = False
+        self._buffer = ""
+        self._position = 0
+        #: The line of the file on which the buffer starts, for error messages.
+        self._first_line = 1
+        #: Once the file is known to be a trace, bad JSON means damage and not another file type.
+        self._is_trace = False
 
     def __iter__(self) -> Iterator[list[Any]]:
         try:
-            first = self._peek()
-            self._at += 1
-            if first == "[":
-                yield from self._events()
-            elif first == "{":
-                yield from self._object()
-            if self._found and self._peek():
-                raise self._damaged("text after the end of the trace", self._at)
-        except _End:
-            self.cut_off = True
+            first_char = self._peek()
+            self._position += 1
+            if first_char == "[":
+                yield from self._read_event_array()
+            elif first_char == "{":
+                yield from self._read_top_level_object()
+            if self._is_trace and self._peek():
+                raise self._syntax_error("text after the end of the trace", self._position)
+        except _TruncatedError:
+            self.truncated = True
         except RecursionError:
             raise TraceError(
-                f"{self._file.path}: its JSON is nested past the limit of about 1,000 levels."
+                f"{self._file.path}: The JSON is nested deeper than the limit of about 1,000 "
+                "levels."
             ) from None
-        self.cut_off |= self._file.cut_off
-        if not self._found:
-            raise self._foreign()
+        self.truncated |= self._file.truncated
+        if not self._is_trace:
+            raise self._not_a_trace_error()
 
-    def _foreign(self) -> TraceError:
-        return ForeignFile(f"{self._file.path}: this is no trace that xprof-tags can read.")
+    def _not_a_trace_error(self) -> TraceError:
+        return NotATraceError(
+            f"{self._file.path}: The file is not a trace. xprof-tags reads Chrome trace JSON, "
+            "Nsight Systems reports and their SQLite exports, and cProfile files."
+        )
 
-    def _damaged(self, what: str, at: int) -> TraceError:
-        if not self._found:
-            return self._foreign()
-        line = self._line + self._text.count("\n", 0, at)
-        return TraceError(f"{self._file.path}: the JSON is damaged in line {line} ({what}).")
+    def _syntax_error(self, cause: str, position: int) -> TraceError:
+        if not self._is_trace:
+            return self._not_a_trace_error()
+        line = self._first_line + self._buffer.count("\n", 0, position)
+        return TraceError(f"{self._file.path}: The JSON is damaged in line {line} ({cause}).")
 
-    def _object(self) -> Iterator[list[Any]]:
+    def _read_top_level_object(self) -> Iterator[list[Any]]:
         while self._peek() == '"':
-            key = self._value()
+            key = self._read_value()
             if self._peek() != ":":
                 break
-            self._at += 1
+            self._position += 1
             if self._peek() == "[" and key == "traceEvents":
-                self._at += 1
-                self._found = True
-                yield from self._events()
+                self._position += 1
+                self._is_trace = True
+                yield from self._read_event_array()
             else:
-                self.beside[key] = self._value()
+                self.metadata[key] = self._read_value()
         if self._peek() == "}":
-            self._at += 1
+            self._position += 1
 
-    def _events(self) -> Iterator[list[Any]]:
+    def _read_event_array(self) -> Iterator[list[Any]]:
         while (next_char := self._peek()) and next_char != "]":
-            event = self._value()
-            if not self._found and not (isinstance(event, dict) and "ph" in event):
-                raise self._foreign()
-            self._found = True
-            # One call of the C parser for all whole events in hand is several times faster.
-            # What parts this event from the next most likely parts the last two as well.
-            gap = _BETWEEN.match(self._text, self._at)
-            assert gap is not None
-            cut = self._text.rfind("}" + gap[0] + "{", gap.end())
+            event = self._read_value()
+            if not self._is_trace and not (isinstance(event, dict) and "ph" in event):
+                raise self._not_a_trace_error()
+            self._is_trace = True
+            # Parsing all complete events in the buffer with one call is several times faster than
+            # parsing them one by one. To find where they end, assume that the separator after
+            # this event also separates the last two.
+            separator = _SEPARATOR.match(self._buffer, self._position)
+            assert separator is not None
+            last_brace = self._buffer.rfind("}" + separator[0] + "{", separator.end())
             batch = [event]
-            if cut > 0:
+            if last_brace > 0:
                 try:
-                    batch += _DECODER.decode("[" + self._text[gap.end() : cut + 1] + "]")
-                    self._at = cut + 1
+                    batch += _DECODER.decode(f"[{self._buffer[separator.end() : last_brace + 1]}]")
+                    self._position = last_brace + 1
                 except ValueError:
-                    text = self._text
-                    while self._peek() not in "]" and self._text is text and self._at < cut:
+                    # The guess was wrong, or the JSON is not strict. Parse this stretch one event
+                    # at a time, until the array ends or the buffer is refilled.
+                    buffer = self._buffer
+                    while (
+                        self._peek() not in ("]", "")
+                        and self._buffer is buffer
+                        and self._position < last_brace
+                    ):
                         yield batch
-                        batch = [self._value()]
+                        batch = [self._read_value()]
             yield batch
-        self._at += len(next_char)
+        self._position += len(next_char)
 
-    def _more(self) -> bool:
-        data = self._file.read(max(1 << 20, len(self._text) - self._at))
+    def _refill(self) -> bool:
+        """Drop the parsed text from the buffer and read more. Return False at the file's end."""
+        data = self._file.read(max(1 << 20, len(self._buffer) - self._position))
         if data:
-            self._line += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + self._decode(data), 0
+            self._first_line += self._buffer.count("\n", 0, self._position)
+            self._buffer = self._buffer[self._position :] + self._decode(data)
+            self._position = 0
         return bool(data)
 
     def _peek(self) -> str:
-        """The next character that matters, or "" at the end."""
+        """Skip separators and return the next character, or "" at the end of the file."""
         while True:
-            gap = _BETWEEN.match(self._text, self._at)
-            assert gap is not None
-            self._at = gap.end()
-            if self._at < len(self._text) or not self._more():
-                return self._text[self._at : self._at + 1]
+            separator = _SEPARATOR.match(self._buffer, self._position)
+            assert separator is not None
+            self._position = separator.end()
+            if self._position < len(self._buffer) or not self._refill():
+                return self._buffer[self._position : self._position + 1]
 
-    def _value(self) -> Any:
+    def _read_value(self) -> Any:
+        """Parse the JSON value at the current position, reading more of the file as needed."""
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
+                value, end = _DECODER.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
-                # The parser stops a few characters before the end of a word that is cut in two.
-                rest = self._text[error.pos :].rstrip("\0")
-                if len(rest) > 8 and not error.msg.startswith("Unterminated string"):
-                    raise self._damaged(error.msg, error.pos) from None
-                if len(self._text) - self._at > MAX_VALUE:
-                    limit = f"a value past the limit of {MAX_VALUE >> 20} MB"
-                    raise self._damaged(limit, self._at) from None
-                if not self._more():
-                    raise _End from None
+                # If the buffer ends inside a token, the parser fails up to a few characters before
+                # that end, or at the start of the string. An error anywhere else is real damage.
+                unparsed = self._buffer[error.pos :].rstrip("\0")
+                if len(unparsed) > 8 and not error.msg.startswith("Unterminated string"):
+                    raise self._syntax_error(error.msg, error.pos) from None
+                if len(self._buffer) - self._position > MAX_VALUE_LENGTH:
+                    cause = f"a value is larger than the limit of {MAX_VALUE_LENGTH >> 20} MB"
+                    raise self._syntax_error(cause, self._position) from None
+                if not self._refill():
+                    raise _TruncatedError from None
             except ValueError:
-                raise self._damaged("a number with too many digits", self._at) from None
+                raise self._syntax_error("a number has too many digits", self._position) from None
             else:
-                if end < len(self._text) or not self._more():  # a number may go on
-                    self._at = end
+                # A number at the very end of the buffer may continue in the next chunk.
+                if end < len(self._buffer) or not self._refill():
+                    self._position = end
                     return value

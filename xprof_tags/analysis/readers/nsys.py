@@ -1,6 +1,7 @@
-"""Reads Nsight Systems' SQLite exports, and its reports through `nsys export`.
+"""Reads Nsight Systems' SQLite exports, and its `.nsys-rep` reports through `nsys export`.
 
-An export holds the job's whole environment. Only the names of ranges and kernels are looked up.
+An export's string table holds the job's whole environment, which may contain secrets. Only the
+names of ranges and kernels are ever looked up in it.
 """
 
 from __future__ import annotations
@@ -17,204 +18,285 @@ import numpy as np
 
 from xprof_tags._base import names, nsys_program
 from xprof_tags.analysis.model import NONE, ProcessBuilder, Ranges, Trace, TraceError
-from xprof_tags.analysis.readers.files import File, ForeignFile
+from xprof_tags.analysis.readers.files import InputFile, NotATraceError
 from xprof_tags.analysis.readers.sqlite import Database
+from xprof_tags.analysis.text import pluralize
 
-_DATABASE, _REPORT = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
-_MARK, _PUSH, _START, _DOMAIN = 34, 59, 60, 75
-_KERNEL, _GRAPH = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
-_LAUNCHES = ("CUPTI_ACTIVITY_KIND_RUNTIME", "CUPTI_ACTIVITY_KIND_DRIVER")
-_ID_BITS = 0xFFFFFF  # A global id holds the pid in bits 24 to 47, and the tid below.
-#: What torch's, Paddle's and the nvtx package's hooks give a range that has no colour.
-_NO_COLORS = (0, 0xFF00, 0xFF)
-_EVENTS, _UNNAMED = "NVTX_EVENTS", "(unnamed)"
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
+
+_NVTX_TABLE = "NVTX_EVENTS"
+_KERNEL_TABLE = "CUPTI_ACTIVITY_KIND_KERNEL"
+_GRAPH_TABLE = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_LAUNCH_TABLES = ("CUPTI_ACTIVITY_KIND_RUNTIME", "CUPTI_ACTIVITY_KIND_DRIVER")
+
+# The values of `eventType` in the NVTX table.
+_MARK = 34
+_PUSH_POP_RANGE = 59
+_START_END_RANGE = 60
+_DOMAIN_CREATE = 75
+
+#: A global id holds the pid in bits 24 to 47, and the tid in bits 0 to 23.
+_ID_MASK = 0xFFFFFF
+#: The colours that torch, Paddle and the nvtx package give to a range that has none.
+_DEFAULT_COLORS = (0, 0xFF00, 0xFF)
+#: Takes the place of a string id when the event has its name in the `text` column.
+_INLINE_TEXT = -2
+_UNNAMED = "(unnamed)"
 
 
-def knows(head: bytes) -> bool:
-    return head.startswith((_DATABASE, _REPORT))
+def recognizes(head: bytes) -> bool:
+    return head.startswith((_SQLITE_MAGIC, _REPORT_MAGIC))
 
 
-def read(file: File, trace: Trace) -> None:
-    is_report = file.head.startswith(_REPORT)
-    with file.on_disk("input.nsys-rep" if is_report else "input.sqlite") as path:
-        database = _export(file.path, path) if is_report else Path(path)
+def read(file: InputFile, trace: Trace) -> None:
+    is_report = file.head.startswith(_REPORT_MAGIC)
+    with file.as_temporary_file("input.nsys-rep" if is_report else "input.sqlite") as path:
+        database_path = _export_to_sqlite(path, file.path) if is_report else Path(path)
         try:
-            with closing(Database(database, file.progress)) as db:
-                _Reader(file.path, db, trace).read()
+            with closing(Database(database_path, file.report_progress)) as db:
+                _ExportReader(file.path, db, trace).read()
         except (sqlite3.Error, TypeError, ValueError, OverflowError, IndexError) as error:
-            raise TraceError(f"{file.path}: the database is damaged ({error}).") from None
+            raise TraceError(f"{file.path}: The database is damaged ({error}).") from None
 
 
-def _export(name: str, report: str) -> Path:
-    nsys, database = nsys_program.find(), Path(report).with_suffix(".sqlite")
+def _export_to_sqlite(report_path: str, display_path: str) -> Path:
+    """Export a report into its own folder. Errors name `display_path`, which the user gave."""
+    nsys, database_path = nsys_program.find(), Path(report_path).with_suffix(".sqlite")
     if nsys is None:
         raise TraceError(
-            f"{name}: reading it needs nsys, which isn't on PATH. Or, where nsys is, run "
-            "`nsys export -t sqlite` on it and bring that file."
+            f"{display_path}: Reading this report needs nsys, which is not on PATH. Add it to "
+            "PATH, or run `nsys export -t sqlite` on a machine that has it and use that file."
         )
-    command = [nsys, "export", "-t", "sqlite", "-o", str(database), report]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode or not database.exists():
-        said = nsys_program.last_words(done.stdout + done.stderr).replace(report, name)
+    command = [nsys, "export", "-t", "sqlite", "-o", str(database_path), report_path]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if result.returncode or not database_path.exists():
+        output = nsys_program.last_words(result.stdout + result.stderr)
         raise TraceError(
-            f"{name}: nsys can't export it. It is damaged, or newer than nsys ({said})."
+            f"{display_path}: nsys could not export this report. It is damaged, or was written by "
+            f"a newer nsys ({output.replace(report_path, display_path)})."
         )
-    return database
+    return database_path
 
 
 def _distinct(values: Any) -> set[int]:
-    """Quick where equal values come in runs."""
+    """Return an array's distinct values. This is fast when equal values are adjacent."""
     return {*values[:1].tolist(), *values[1:][values[1:] != values[:-1]].tolist()}
 
 
-class _Reader:
+class _ExportReader:
+    """Adds the processes of one SQLite export to a trace."""
+
     def __init__(self, path: str, db: Database, trace: Trace) -> None:
-        if not (db.has("StringIds", "value") or db.has(_EVENTS, "eventType")):
-            raise ForeignFile(f"{path}: this database is no export of Nsight Systems.")
-        self.path, self.db, self.trace = path, db, trace
-        self.builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
-        self.unended = 0
-        #: A range that never ended has a raw clock reading for its end, far beyond this.
-        self.last = self.value("ANALYSIS_DETAILS", "duration", 2**61)
-        self.has_strings = db.has("StringIds", "value")
-        self.string = lru_cache(50_000)(self.look_up)
-
-    def value(self, table: str, column: str, default: int) -> int:
-        if not self.db.has(table, column):
-            return default
-        found = self.db.execute(f"SELECT max({column}) FROM {table}").fetchone()[0]
-        return found if type(found) is int and 0 < found < 2**62 else default
-
-    def look_up(self, string_id: int) -> str:
-        query = "SELECT CAST(value AS TEXT) FROM StringIds WHERE id = ? AND value IS NOT NULL"
-        found = self.has_strings and self.db.execute(query, [string_id]).fetchone()
-        return str(found[0]) if found else _UNNAMED
+        self._has_string_table = db.has_column("StringIds", "value")
+        if not (self._has_string_table or db.has_column(_NVTX_TABLE, "eventType")):
+            raise NotATraceError(f"{path}: The database is not an Nsight Systems export.")
+        self._path = path
+        self._db = db
+        self._trace = trace
+        self._builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
+        self._unended_count = 0
+        #: A range that never ended has a raw clock reading as its end, which is far beyond this.
+        self._capture_end = self._read_scalar("ANALYSIS_DETAILS", "duration", default=2**61)
+        self._string = lru_cache(50_000)(self._look_up_string)
 
     def read(self) -> None:
-        if self.db.has(_EVENTS, "eventType"):
-            self.read_ranges()
-        self.read_kernels()
-        offset = self.value("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", 0)
-        for pid, builder in self.builders.items():
-            process = builder.finish(self.path, pid, offset)
+        if self._db.has_column(_NVTX_TABLE, "eventType"):
+            self._read_user_events()
+        self._read_kernels()
+        epoch_offset = self._read_scalar("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", default=0)
+        warnings = self._trace.warnings
+        for pid, builder in self._builders.items():
+            process = builder.finish(self._path, pid, epoch_offset)
             process.source = "nsys"
-            self.trace.processes.append(process)
+            self._trace.processes.append(process)
             if process.cut_short:
-                self.trace.warnings.append(
-                    f"{self.path}: rank {process.rank} was cut short, as the capture ended "
-                    "inside its window. `run --until-exit` records every rank whole."
+                warnings.append(
+                    f"{self._path}: Rank {process.rank} was cut short, because the capture ended "
+                    "before its window did. Use `run --until-exit` to record every rank in full."
                 )
-        if self.unended:
-            self.trace.warnings.append(f"{self.path}: {self.unended} ranges never ended: left out.")
+        if self._unended_count:
+            unended = pluralize(self._unended_count, "range")
+            warnings.append(f"{self._path}: The report leaves out {unended} that never ended.")
 
-    def read_own_domain(self) -> set[int]:
-        """Returns each process's pid and its number for the domain, as one key."""
-        column = partial(self.db.column, _EVENTS)
-        domain = column("domainId", 0)
-        rows = self.db.execute(
-            f"SELECT eventType, (globalTid >> 24 & {_ID_BITS}) << 32 | {domain}, "
+    def _read_scalar(self, table: str, column: str, default: int) -> int:
+        """Return a column's largest value, or the default if it is missing or implausible."""
+        if not self._db.has_column(table, column):
+            return default
+        value = self._db.execute(f"SELECT max({column}) FROM {table}").fetchone()[0]
+        return value if type(value) is int and 0 < value < 2**62 else default
+
+    def _look_up_string(self, string_id: int) -> str:
+        if not self._has_string_table:
+            return _UNNAMED
+        query = "SELECT CAST(value AS TEXT) FROM StringIds WHERE id = ? AND value IS NOT NULL"
+        row = self._db.execute(query, [string_id]).fetchone()
+        return str(row[0]) if row else _UNNAMED
+
+    def _read_library_events(self) -> set[int]:
+        """Read the windows, steps and marks in the NVTX domain of xprof_tags itself.
+
+        Each process has its own id for that domain. Returns them as `pid << 32 | domain id`.
+        """
+        column = partial(self._db.column_or_default, _NVTX_TABLE)
+        domain_id = column("domainId", 0)
+        rows = self._db.execute(
+            f"SELECT eventType, (globalTid >> 24 & {_ID_MASK}) << 32 | {domain_id}, "
             f"{column('text', 'NULL')}, {column('textId', -1)}, start, {column('end', -1)}, "
-            f"globalTid, {column('int64Value', 0)}, {column('category', 0)} FROM {_EVENTS} "
-            f"WHERE {domain} != 0 AND eventType IN ({_DOMAIN}, {_MARK}, {_START})"
+            f"globalTid, {column('int64Value', 0)}, {column('category', 0)} FROM {_NVTX_TABLE} "
+            f"WHERE {domain_id} != 0 "
+            f"AND eventType IN ({_DOMAIN_CREATE}, {_MARK}, {_START_END_RANGE})"
         ).fetchall()
-        own = {
-            r[1] for r in rows if r[0] == _DOMAIN and (r[2] or self.string(r[3])) == names.DOMAIN
+        library_domains = {
+            domain
+            for event_type, domain, text, text_id, *_ in rows
+            if event_type == _DOMAIN_CREATE and (text or self._string(text_id)) == names.DOMAIN
         }
-        for kind, key, text, text_id, *event in rows:
-            if key in own and kind != _DOMAIN:
-                self.add_own(text or self.string(text_id), *event)
-        return own
+        for event_type, domain, text, text_id, *fields in rows:
+            if domain in library_domains and event_type != _DOMAIN_CREATE:
+                self._add_library_event(text or self._string(text_id), *fields)
+        return library_domains
 
-    def add_own(self, name: str, start: int, end: int, where: int, payload: int, rank: int) -> None:
-        builder = self.builders[where >> 24 & _ID_BITS]
-        builder.facts["rank"] = max(int(rank) - 1, 0)
+    def _add_library_event(
+        self, name: str, start: int, end: int, global_tid: int, payload: int, category: int
+    ) -> None:
+        """Store one event. Its category is the rank plus 1, and a step's payload is its number."""
+        builder = self._builders[global_tid >> 24 & _ID_MASK]
+        thread = global_tid & _ID_MASK
+        builder.metadata["rank"] = max(int(category) - 1, 0)
         if name == names.WORKER:
-            builder.facts["worker"] = True
+            builder.metadata["worker"] = True
         elif name == names.EMPTY_FETCH:
             builder.empty_fetches.append(int(start))
-        elif not start <= end <= self.last:
-            builder.facts["cut_short"] = True
-            if name == names.WINDOW and start <= self.last:
-                builder.windows.fromlist([start, self.last, where & _ID_BITS, 0])
-        elif name in (names.WINDOW, names.STEP):
-            rows = builder.steps if name == names.STEP else builder.windows
-            rows.fromlist([start, end, where & _ID_BITS, payload])
+        elif not start <= end <= self._capture_end:
+            builder.metadata["cut_short"] = True
+            if name == names.WINDOW and start <= self._capture_end:
+                builder.windows.fromlist([start, self._capture_end, thread, 0])
+        elif name == names.STEP:
+            builder.steps.fromlist([start, end, thread, payload])
+        elif name == names.WINDOW:
+            builder.windows.fromlist([start, end, thread, payload])
 
-    def read_ranges(self) -> None:
-        own_domain = cache(self.read_own_domain)  # called late, while the next batches are fetched
-        column = partial(self.db.column, _EVENTS)
+    def _read_user_events(self) -> None:
+        """Read the ranges and marks of all NVTX domains except that of xprof_tags itself."""
+        # This first runs inside the loop, so that it overlaps with fetching the next batches.
+        library_domains = cache(self._read_library_events)
+        column = partial(self._db.column_or_default, _NVTX_TABLE)
         text = column("text", "NULL")
-        # Each number costs by its digits, and each column more than that. So the thread is
-        # given against the last one, and small values share a column.
-        thread = f"(globalTid & {2**48 - 1})"
-        last = f"SELECT {thread} FROM {_EVENTS} ORDER BY rowid DESC LIMIT 1"
-        usual = int(self.db.execute(f"SELECT ifnull(({last}), 0)").fetchone()[0])
-        numbers = (
+        # `Database.batches` passes numbers as text, so every digit costs time, and every column
+        # costs more. The thread is therefore given relative to that of the last event, and the
+        # colour, domain and event type are packed into one column.
+        pid_and_tid = f"(globalTid & {2**48 - 1})"
+        last_tid_query = f"SELECT {pid_and_tid} FROM {_NVTX_TABLE} ORDER BY rowid DESC LIMIT 1"
+        base_tid = int(self._db.execute(f"SELECT ifnull(({last_tid_query}), 0)").fetchone()[0])
+        integers = (
             "start",
             f"{column('end', 'start - 1')} - start",
-            f"{thread} - {usual}",
+            f"{pid_and_tid} - {base_tid}",
             f"(({column('color', 0)} & {2**32 - 1}) << 24) | eventType"
             f" | (({column('domainId', 0)} & 0xFFFF) << 8)",
-            f"CASE WHEN {text} IS NULL THEN {column('textId', -1)} ELSE -2 END",
+            f"CASE WHEN {text} IS NULL THEN {column('textId', -1)} ELSE {_INLINE_TEXT} END",
         )
-        wanted = f"eventType IN ({_MARK}, {_PUSH}, {_START}) AND start + globalTid IS NOT NULL"
-        for (start, took, where, small, name), texts in self.db.batches(
-            _EVENTS, numbers, wanted, text
-        ):
-            where += usual
-            kind, color, pids = small & 0xFF, small >> 24, where >> 24
-            color = np.where(np.isin(color, _NO_COLORS), NONE, color & 0xFFFFFF)
-            end, overlaps = start + took * (kind != _MARK), (kind == _START).astype(np.int64)
-            name, step = self.tags(name, texts)
-            events = Ranges(start, end, where & _ID_BITS, name, step, color, overlaps)
-            theirs = ~np.isin(pids << 32 | small >> 8 & 0xFFFF, list(own_domain()))
-            ended = (kind != _MARK) & (took >= 0) & (start + took <= self.last)
-            self.unended += int((theirs & ~ended & (kind != _MARK)).sum())
-            for pid in _distinct(pids[theirs]):
-                builder, here = self.builders[pid], theirs & (pids == pid)
-                builder.blocks.append(events.take(np.flatnonzero(here & ended)))
-                marks = events.take(np.flatnonzero(here & (kind == _MARK)))
+        where = (
+            f"eventType IN ({_MARK}, {_PUSH_POP_RANGE}, {_START_END_RANGE}) "
+            "AND start + globalTid IS NOT NULL"
+        )
+        for columns, texts in self._db.batches(_NVTX_TABLE, integers, where, text):
+            start, duration, global_tid, packed, string_id = columns
+            global_tid += base_tid
+            pids = global_tid >> 24
+            event_type, domain_id, color = packed & 0xFF, packed >> 8 & 0xFFFF, packed >> 24
+            is_mark = event_type == _MARK
+            name, step = self._resolve_names(string_id, texts)
+            events = Ranges(
+                start=start,
+                end=np.where(is_mark, start, start + duration),
+                thread=global_tid & _ID_MASK,
+                name=name,
+                step=step,
+                color=np.where(np.isin(color, _DEFAULT_COLORS), NONE, color & 0xFFFFFF),
+                is_async=(event_type == _START_END_RANGE).astype(np.int64),
+            )
+            is_user_event = ~np.isin(pids << 32 | domain_id, list(library_domains()))
+            is_ended_range = ~is_mark & (duration >= 0) & (events.end <= self._capture_end)
+            self._unended_count += int((is_user_event & ~is_mark & ~is_ended_range).sum())
+            for pid in _distinct(pids[is_user_event]):
+                builder, selected = self._builders[pid], is_user_event & (pids == pid)
+                builder.range_tables.append(events.take(np.flatnonzero(selected & is_ended_range)))
+                marks = events.take(np.flatnonzero(selected & is_mark))
                 builder.marks.frombytes(np.column_stack(marks.columns()).tobytes())
 
-    def tags(self, name: Any, texts: list[str]) -> Any:
-        """Each event's name and step. `name` is a string's id, or -2 for the next of `texts`."""
-        ids, index = np.unique(name, return_inverse=True)
-        places = {text: place for place, text in enumerate(dict.fromkeys(texts), len(ids))}
-        index[name == -2] = list(map(places.__getitem__, texts))
-        names = [*map(self.string, ids.tolist()), *places]
-        tags = np.array(list(map(self.trace.names.add_tag, names)), np.int64)
-        return tags[:, 0][index], tags[:, 1][index]
+    def _resolve_names(self, string_ids: Any, texts: list[str]) -> Any:
+        """Return each event's name index and step number, as two arrays.
 
-    def read_kernels(self) -> None:
-        tables = [table for table in (_KERNEL, _GRAPH) if self.db.has(table, "start")]
-        # A correlation id is unique only within a process, and a graph's kernels share one.
-        links, threads, moments = self.read_launches() if tables else np.zeros((3, 0), np.int64)
+        The events whose string id is `_INLINE_TEXT` take their names from `texts`, in order.
+        """
+        distinct_ids, position = np.unique(string_ids, return_inverse=True)
+        text_positions = {
+            text: index for index, text in enumerate(dict.fromkeys(texts), len(distinct_ids))
+        }
+        position[string_ids == _INLINE_TEXT] = list(map(text_positions.__getitem__, texts))
+        raw_names = [*map(self._string, distinct_ids.tolist()), *text_positions]
+        tags = np.array(list(map(self._trace.names.add_tag, raw_names)), np.int64)
+        return tags[:, 0][position], tags[:, 1][position]
+
+    def _read_kernels(self) -> None:
+        """Read the kernels and CUDA graphs, and match each to the call that launched it."""
+        tables = [
+            table for table in (_KERNEL_TABLE, _GRAPH_TABLE) if self._db.has_column(table, "start")
+        ]
+        if not tables:
+            return
+        launch_keys, launch_threads, launch_times = self._read_launches()
         for table in tables:
-            column = partial(self.db.column, table)
-            numbers = [column(each, 0) for each in ("globalPid", "correlationId", "deviceId")]
-            # The short name may be just "Kernel".
-            numbers += ["start", "end", column("demangledName", column("shortName", -1))]
-            for columns, _ in self.db.batches(table, numbers, "end >= start"):
-                where, correlation, device, start, end, name = columns
-                pids = where >> 24 & _ID_BITS
-                at = np.searchsorted(links[:-1], pids << 32 | correlation)
-                at = np.where(links[at] == pids << 32 | correlation, at, -1)
-                ids, index = np.unique(name, return_inverse=True)
-                names = (self.string(each).removeprefix("void ") for each in ids.tolist())
-                name = np.array(
-                    [self.trace.names.add(n) if table == _KERNEL else NONE for n in names]
+            column = partial(self._db.column_or_default, table)
+            integers = [
+                column("globalPid", 0),
+                column("correlationId", 0),
+                column("deviceId", 0),
+                "start",
+                "end",
+                # The demangled name comes first, because the short name may be just "Kernel".
+                column("demangledName", column("shortName", -1)),
+            ]
+            for columns, _ in self._db.batches(table, integers, "end >= start"):
+                global_pid, correlation, device, start, end, string_id = columns
+                pids = global_pid >> 24 & _ID_MASK
+                keys = pids << 32 | correlation
+                launch = np.searchsorted(launch_keys[:-1], keys)
+                launch = np.where(launch_keys[launch] == keys, launch, -1)
+                if table == _KERNEL_TABLE:
+                    name = self._kernel_names(string_id)
+                else:
+                    name = np.full(len(start), NONE)
+                rows = np.column_stack(
+                    [start, end, launch_threads[launch], name, launch_times[launch], device]
                 )
-                rows = np.column_stack([start, end, threads[at], name[index], moments[at], device])
                 for pid in _distinct(pids):
-                    self.builders[pid].kernels.frombytes(rows[pids == pid].tobytes())
+                    self._builders[pid].kernels.frombytes(rows[pids == pid].tobytes())
 
-    def read_launches(self) -> Any:
-        """Each call's link, thread and start, by link. The last stands for a missing launch."""
-        link = f"(globalTid >> 24 & {_ID_BITS}) << 32 | correlationId"
-        numbers, whole = (link, f"globalTid & {_ID_BITS}", "start"), f"({link}) + start IS NOT NULL"
-        parts = [np.zeros((0, 3), np.int64)]
-        for table in _LAUNCHES:
-            if self.db.has(table, "correlationId"):
-                parts += [np.column_stack(c) for c, _ in self.db.batches(table, numbers, whole)]
-        calls = np.concatenate(parts)
+    def _kernel_names(self, string_ids: Any) -> Any:
+        """Return each kernel's index into the trace's names."""
+        distinct_ids, position = np.unique(string_ids, return_inverse=True)
+        indexes = [
+            self._trace.names.add(self._string(string_id).removeprefix("void "))
+            for string_id in distinct_ids.tolist()
+        ]
+        return np.array(indexes)[position]
+
+    def _read_launches(self) -> Any:
+        """Return the key, the thread and the start of each CUDA API call, sorted by key.
+
+        The key is `pid << 32 | correlation id`, because a correlation id is unique only within a
+        process. An extra last entry of NONE stands for a launch that was not recorded.
+        """
+        key = f"(globalTid >> 24 & {_ID_MASK}) << 32 | correlationId"
+        integers = (key, f"globalTid & {_ID_MASK}", "start")
+        where = f"({key}) + start IS NOT NULL"
+        batches = [np.zeros((0, 3), np.int64)]
+        for table in _LAUNCH_TABLES:
+            if self._db.has_column(table, "correlationId"):
+                for columns, _ in self._db.batches(table, integers, where):
+                    batches.append(np.column_stack(columns))
+        calls = np.concatenate(batches)
         return np.concatenate([calls[np.argsort(calls[:, 0], kind="stable")], [[NONE] * 3]]).T

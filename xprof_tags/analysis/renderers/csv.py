@@ -1,30 +1,34 @@
-"""The report's tags, for a spreadsheet."""
+"""Writes the report's tags as CSV."""
 
 from __future__ import annotations
 
 import csv
 from typing import TextIO
 
-from xprof_tags.analysis.renderers.shared import TIMES
+from xprof_tags.analysis.renderers.shared import TIME_COLUMNS
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.text import visible
 
-_NUMBERS = (
-    *("rank", "worker", "count"),
-    *(f"{time}_ns" for time in TIMES),
-    *("step_share", "gpu_ns", "gpu_other_thread_ns"),
+_VALUE_COLUMNS = (
+    "rank",
+    "worker",
+    "count",
+    *(f"{column}_ns" for column in TIME_COLUMNS),
+    "step_share",
+    "gpu_ns",
+    "gpu_other_thread_ns",
 )
 
 
 def render(report: Data, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["name", "path", *_NUMBERS])
+    writer.writerow(["name", "path", *_VALUE_COLUMNS])
     for tag in report["tags"]:
-        names = _as_text(tag["name"]), _as_text("/".join(tag["path"]))
-        writer.writerow([*names, *(tag[key] for key in _NUMBERS)])
+        name, path = _escape_cell(tag["name"]), _escape_cell("/".join(tag["path"]))
+        writer.writerow([name, path, *(tag[column] for column in _VALUE_COLUMNS)])
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    name = visible(name)
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+def _escape_cell(text: str) -> str:
+    """Put a quote before text that a spreadsheet would otherwise evaluate as a formula."""
+    text = visible(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

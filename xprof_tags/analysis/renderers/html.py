@@ -1,4 +1,4 @@
-"""The report as one page, with no script and nothing to fetch."""
+"""Writes the report as one self-contained HTML page, with no scripts or external resources."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ from xprof_tags.analysis import text
 from xprof_tags.analysis.renderers import shared
 from xprof_tags.analysis.report import Data
 
-_MAX_TAGS = 1000
-_UNTAGGED, _OTHER = "#93A1A1", "#586E75"
+_MAX_TAGS_PER_TREE = 1000
+_UNTAGGED_COLOR = "#93A1A1"
+_OTHER_TAGS_COLOR = "#586E75"
+#: A block that is lower than this fraction of the plot would be invisible.
+_MIN_BLOCK_HEIGHT = 0.0005
 
 
 def render(report: Data, out: TextIO) -> None:
@@ -25,25 +28,41 @@ def render(report: Data, out: TextIO) -> None:
         finalize=lambda value: text.visible(value) if type(value) is str else value,
     )
     environment.filters.update(duration=text.duration, percent=text.percent)
-    page = environment.get_template("report.html.jinja")
-    out.write(page.render(report, shared=shared, bars=_bars, most=_MAX_TAGS, version=__version__))
+    page = environment.get_template("report.html.jinja").render(
+        report,
+        shared=shared,
+        stacked_bars=_stacked_bars,
+        max_tags=_MAX_TAGS_PER_TREE,
+        version=__version__,
+    )
+    out.write(page)
 
 
-def _bars(plot: Data) -> Data:
-    """The legend, the top of the scale, and each step's blocks as fractions of that."""
+def _stacked_bars(plot: Data) -> Data:
+    """Lay out a rank's step plot.
+
+    Returns the legend, the time at the top of the axis, and the blocks of all bars. A block is
+    `(x, y, height, color, title)`, with y and the height as fractions of the axis.
+    """
     series = [(phase["name"], phase["color"], phase["ns"]) for phase in plot["phases"]]
-    named = zip(plot["untagged_ns"], *(times for _, _, times in series), strict=True)
-    rest = [max(step - sum(parts), 0) for step, parts in zip(plot["step_ns"], named, strict=True)]
-    if sum(rest) > 0.001 * sum(plot["step_ns"]):
-        series.append(("(other tags)", _OTHER, rest))
-    series.append(("(untagged)", _UNTAGGED, plot["untagged_ns"]))
-    top = max(map(sum, zip(*(times for _, _, times in series), strict=True))) or 1
+    plotted_times = zip(plot["untagged_ns"], *(times for _, _, times in series), strict=True)
+    other_ns = [
+        max(step_ns - sum(times), 0)
+        for step_ns, times in zip(plot["step_ns"], plotted_times, strict=True)
+    ]
+    if sum(other_ns) > 0.001 * sum(plot["step_ns"]):
+        series.append(("(other tags)", _OTHER_TAGS_COLOR, other_ns))
+    series.append(("(untagged)", _UNTAGGED_COLOR, plot["untagged_ns"]))
+    bars = zip(*(times for _, _, times in series), strict=True)
+    axis_max_ns = max(map(sum, bars)) or 1
     blocks = []
-    for place, step in enumerate(plot["steps"]):
-        below = 0.0
+    for x, step in enumerate(plot["steps"]):
+        stacked_height = 0.0
         for name, color, times in series:
-            below += (height := times[place] / top)
-            if height > 0.0005:
-                title = f"step {step}, {name}: {text.duration(times[place])}"
-                blocks.append((place, round(1 - below, 4), round(height, 4), color, title))
-    return {"legend": [each[:2] for each in series], "top": top, "blocks": blocks}
+            height = times[x] / axis_max_ns
+            stacked_height += height
+            if height > _MIN_BLOCK_HEIGHT:
+                title = f"step {step}, {name}: {text.duration(times[x])}"
+                blocks.append((x, round(1 - stacked_height, 4), round(height, 4), color, title))
+    legend = [(name, color) for name, color, _ in series]
+    return {"legend": legend, "axis_max_ns": axis_max_ns, "blocks": blocks}

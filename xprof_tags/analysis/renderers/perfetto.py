@@ -1,4 +1,4 @@
-"""All ranks and workers as one trace for Perfetto, in the format of the built-in trace."""
+"""Writes all ranks and workers as one trace for Perfetto, in the built-in trace's format."""
 
 from __future__ import annotations
 
@@ -8,83 +8,109 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from xprof_tags._base.names import DOMAIN, STEP, WINDOW
-from xprof_tags.analysis.model import NONE, Names, Table
+from xprof_tags.analysis.model import NONE, EventTable, Names
 from xprof_tags.analysis.readers.chrome import FORMAT
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.summary import Summary
 from xprof_tags.analysis.timeline import Timeline
 
-_GPU_THREADS = 1 << 30
+#: A made-up thread id for GPU events, higher than any real one.
+_GPU_THREAD_ID = 1 << 30
+_ROWS_PER_CHUNK = 10_000
 
 
 def render(summary: Summary, out: TextIO) -> None:
-    timelines = [p.timeline for rank in summary.ranks for p in (*rank.trainers, *rank.workers)]
+    timelines = summary.timelines
     tables = [table for timeline in timelines for table in _tables(timeline) if len(table)]
-    zero = min((int(table.start.min()) for table in tables), default=0) // 1000 * 1000
-    ids = itertools.count(1)
+    # Times are written relative to the first event, rounded down to a whole microsecond.
+    origin_ns = min((int(table.start.min()) for table in tables), default=0) // 1000 * 1000
+    async_ids = itertools.count(1)
     out.write('{"traceEvents": [')
-    comma = "\n"
-    for pid, timeline in enumerate(timelines, 1):  # Two hosts may have used one pid.
-        for event in _events(timeline, summary.trace.names, zero, ids):
-            out.write(comma + json.dumps({"pid": pid, **event}, separators=(",", ":")))
-            comma = ",\n"
+    separator = "\n"
+    # The processes are renumbered, because two hosts may have used the same pid.
+    for pid, timeline in enumerate(timelines, 1):
+        for event in _events(timeline, summary.trace.names, origin_ns, async_ids):
+            out.write(separator + json.dumps({"pid": pid, **event}, separators=(",", ":")))
+            separator = ",\n"
     out.write("\n]}\n")
 
 
-def _tables(timeline: Timeline) -> tuple[Table, ...]:
+def _tables(timeline: Timeline) -> tuple[EventTable, ...]:
+    return (
+        timeline.ranges,
+        timeline.steps,
+        timeline.kernels,
+        timeline.operators,
+        timeline.process.marks,
+        timeline.process.windows,
+    )
+
+
+def _rows(table: EventTable) -> Iterator[Any]:
+    """Yield each event as a tuple of Python integers, converting in chunks to save memory."""
+    for offset in range(0, len(table), _ROWS_PER_CHUNK):
+        chunk = table.take(slice(offset, offset + _ROWS_PER_CHUNK))
+        yield from zip(*(column.tolist() for column in chunk.columns()), strict=True)
+
+
+def _events(
+    timeline: Timeline, names: Names, origin_ns: int, async_ids: Iterator[int]
+) -> Iterator[Data]:
+    """Yield one process's Chrome trace events, without their `pid`."""
     process = timeline.process
-    own = timeline.ranges, timeline.steps, timeline.kernels, timeline.operators
-    return (*own, process.marks, process.windows)
 
-
-def _rows(table: Table) -> Iterator[Any]:
-    for at in range(0, len(table), 10_000):
-        part = table.take(slice(at, at + 10_000))
-        yield from zip(*(column.tolist() for column in part.columns()), strict=True)
-
-
-def _events(timeline: Timeline, names: Names, zero: int, ids: Iterator[int]) -> Iterator[Data]:
-    process = timeline.process
-
-    def spanning(event: Data, start: int, end: int, overlaps: int = 0) -> Iterator[Data]:
-        event["ts"] = (start - zero) / 1000
-        if overlaps:
-            event["id"] = next(ids)
-            yield {"ph": "b", **event}
-            yield {"ph": "e", **event, "ts": (end - zero) / 1000}
+    def range_events(fields: Data, start: int, end: int, is_async: bool) -> Iterator[Data]:
+        fields["ts"] = (start - origin_ns) / 1000
+        if is_async:
+            fields["id"] = next(async_ids)
+            yield {"ph": "b", **fields}
+            yield {"ph": "e", **fields, "ts": (end - origin_ns) / 1000}
         else:
-            yield {"ph": "X", **event, "dur": (end - start) / 1000}
+            yield {"ph": "X", **fields, "dur": (end - start) / 1000}
 
-    def tag(thread: int, name: int, step: int, color: int) -> Data:
+    def tag_fields(thread: int, name: int, step: int, color: int) -> Data:
         label = names[name] if step == NONE else f"Iter-{step}-{names[name]}"
-        args = {} if color == NONE else {"args": {"color": f"#{color:06X}"}}
-        return {"name": label, "cat": "user", "tid": thread, **args}
+        fields: Data = {"name": label, "cat": "user", "tid": thread}
+        if color != NONE:
+            fields["args"] = {"color": f"#{color:06X}"}
+        return fields
 
-    facts = {key: getattr(process, key) or "" for key in ("host", "backend")}
-    header = {"format": FORMAT, "rank": process.rank, "worker": process.worker, **facts}
-    yield {"ph": "M", "name": DOMAIN, "args": {**header, "epoch_offset_ns": zero}}
-    title = f"rank {process.rank}" + f" worker {process.pid}" * process.worker
-    yield {"ph": "M", "name": "process_name", "args": {"name": title}}
-    for start, end, thread, *label, overlaps in _rows(timeline.ranges):
-        yield from spanning(tag(thread, *label), start, end, overlaps)
-    for start, _, thread, *label, _ in _rows(process.marks):
-        yield {"ph": "i", **tag(thread, *label), "ts": (start - zero) / 1000}
-    for start, end, thread, *label, _ in _rows(timeline.operators):
-        yield from spanning({**tag(thread, *label), "cat": "cpu_op"}, start, end)
-    own = {
-        WINDOW: process.windows,
-        **({} if process.worker else {STEP: timeline.steps}),
+    header = {
+        "format": FORMAT,
+        "rank": process.rank,
+        "worker": process.worker,
+        "host": process.host or "",
+        "backend": process.backend or "",
+        "epoch_offset_ns": origin_ns,
     }
-    for name, table in own.items():
+    yield {"ph": "M", "name": DOMAIN, "args": header}
+    title = f"rank {process.rank}"
+    if process.worker:
+        title += f" worker {process.pid}"
+    yield {"ph": "M", "name": "process_name", "args": {"name": title}}
+
+    for start, end, thread, name, step, color, is_async in _rows(timeline.ranges):
+        yield from range_events(tag_fields(thread, name, step, color), start, end, is_async)
+    for start, _, thread, name, step, color, _ in _rows(process.marks):
+        yield {"ph": "i", **tag_fields(thread, name, step, color), "ts": (start - origin_ns) / 1000}
+    for start, end, thread, name, step, color, _ in _rows(timeline.operators):
+        fields = {**tag_fields(thread, name, step, color), "cat": "cpu_op"}
+        yield from range_events(fields, start, end, is_async=False)
+
+    library_tables = {WINDOW: process.windows}
+    if not process.worker:  # A worker's steps are its trainer's, which writes them.
+        library_tables[STEP] = timeline.steps
+    for name, table in library_tables.items():
         for start, end, thread, number in _rows(table):
-            event = {"name": name, "cat": DOMAIN, "tid": thread, "args": {"step": number}}
-            yield from spanning(event, start, end, overlaps=1)
-    for start, end, _, name, _, device in _rows(timeline.kernels):  # Streams overlap.
-        label = "CUDA graph" if name == NONE else names[name]
-        event = {
+            fields = {"name": name, "cat": DOMAIN, "tid": thread, "args": {"step": number}}
+            yield from range_events(fields, start, end, is_async=True)
+
+    # Kernels are written as async events, because those on different streams overlap.
+    for start, end, _, name, _, device in _rows(timeline.kernels):
+        fields = {
             "name": f"GPU {device}",
             "cat": "gpu",
-            "tid": _GPU_THREADS,
-            "args": {"name": label},
+            "tid": _GPU_THREAD_ID,
+            "args": {"name": "CUDA graph" if name == NONE else names[name]},
         }
-        yield from spanning(event, start, end, overlaps=1)
+        yield from range_events(fields, start, end, is_async=True)
