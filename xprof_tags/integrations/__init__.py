@@ -1,4 +1,4 @@
-"""One line that gives a trainer the step window and the shared phase names.
+"""Callbacks that give popular trainers the step window and the same phase names, in one line.
 
-These modules use the public API alone, so they also serve as models for other trainers.
+These modules use only the public API, so they also show how to integrate another trainer.
 """

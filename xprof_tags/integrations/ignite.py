@@ -1,4 +1,8 @@
-"""`ProfilerHandler().attach(trainer)`, and handlers with the names and arguments of MONAI's."""
+"""Profiles PyTorch Ignite's engines, including MONAI's trainers.
+
+`ProfilerHandler` reports steps and phases. The other handlers add single ranges and marks, and
+have the same names and arguments as MONAI's NVTX handlers.
+"""
 
 from __future__ import annotations
 
@@ -8,73 +12,102 @@ from typing import Any
 
 import xprof_tags
 from xprof_tags import Profiler
-from xprof_tags.integrations._loop import Loop, needs
+from xprof_tags.integrations._loop import Loop, requires_package
 
-with needs("pytorch-ignite"):
+with requires_package("pytorch-ignite"):
     from ignite.engine import Events
 
 __all__ = ["MarkHandler", "ProfilerHandler", "RangeHandler", "RangePopHandler", "RangePushHandler"]
 
-_PAIRS = {"": "", "ENGINE": "", "EPOCH": "EPOCH_", "ITERATION": "ITERATION_", "BATCH": "GET_BATCH_"}
-#: The phase that follows each event of MONAI's trainers.
+#: The short names that `RangeHandler` accepts, and the prefix of each one's pair of events.
+_EVENT_PREFIXES = {
+    "": "",
+    "ENGINE": "",
+    "EPOCH": "EPOCH_",
+    "ITERATION": "ITERATION_",
+    "BATCH": "GET_BATCH_",
+}
+#: The phase that follows each of the extra events of MONAI's trainers.
 _MONAI_PHASES = {
     "LOSS_COMPLETED": "backward",
     "BACKWARD_COMPLETED": "optimizer",
     "MODEL_COMPLETED": None,
 }
-_IN_ITERATION = ("GET_BATCH_STARTED", "GET_BATCH_COMPLETED", "ITERATION_STARTED")
+#: A range that opens at one of these events belongs to the current iteration.
+_ITERATION_EVENT_NAMES = ("GET_BATCH_STARTED", "GET_BATCH_COMPLETED", "ITERATION_STARTED")
+#: After one of these, the current iteration will not continue.
+_EPOCH_END_EVENTS = (Events.EPOCH_COMPLETED, Events.TERMINATE_SINGLE_EPOCH, Events.TERMINATE)
 
 
-def _on(engine: Any, event: Any, action: Callable[[], None]) -> None:
+def _add_handler(engine: Any, event: Any, action: Callable[[], None]) -> None:
+    """Call `action`, without arguments, whenever the engine fires `event`."""
     engine.add_event_handler(event, lambda *args, **kwargs: action())
 
 
+def _resolve_event(event: Any) -> Any:
+    """Look up an event's name in `Events`. Anything other than a string is returned as it is."""
+    if not isinstance(event, str):
+        return event
+    try:
+        return Events[event.upper()]
+    except KeyError:
+        names = ", ".join(Events.__members__)
+        raise ValueError(f"{event!r} is not an Ignite event. Use one of {names}.") from None
+
+
 class _Ranges:
-    """The ranges that handlers have open on one engine, whose closing events may never come."""
+    """Tracks the ranges that handlers have open on one engine.
+
+    Ignite skips the closing events when the data runs out, or when the run is terminated or
+    fails. This class closes the ranges that would otherwise stay open.
+    """
 
     def __init__(self, engine: Any) -> None:
-        self._open: list[object] = []  # their owners
-        #: How many were open when the iteration under way began.
+        #: The handler that opened each range, outermost first. It is None for a `RangePushHandler`.
+        self._open: list[object] = []
+        #: How many ranges were open when the current iteration began. None between iterations.
         self._outside: int | None = None
-        _on(engine, Events.ITERATION_COMPLETED, self._iteration_completed)
-        for event in (Events.EPOCH_COMPLETED, Events.TERMINATE_SINGLE_EPOCH, Events.TERMINATE):
-            _on(engine, event, self._drop_iteration)
+        #: Functions to call when `engine.run` returns or raises.
         self.at_end: list[Callable[[], None]] = []
-        run = engine.run
+        _add_handler(engine, Events.ITERATION_COMPLETED, self._iteration_completed)
+        for event in _EPOCH_END_EVENTS:
+            _add_handler(engine, event, self._close_unfinished_iteration)
+        original_run = engine.run
 
-        # No handler for EXCEPTION_RAISED: with one, the engine would stop raising.
-        @functools.wraps(run)
+        # `run` is wrapped because a handler for EXCEPTION_RAISED would swallow the exception.
+        @functools.wraps(original_run)
         def run_and_close(*args: Any, **kwargs: Any) -> Any:
             try:
-                return run(*args, **kwargs)
+                return original_run(*args, **kwargs)
             finally:
                 self._outside = None
-                self._close_to(0)
-                for finish in self.at_end:
-                    finish()
+                self._close_to_depth(0)
+                for callback in self.at_end:
+                    callback()
 
         engine.run = run_and_close
 
     @staticmethod
-    def of(engine: Any) -> _Ranges:
+    def for_engine(engine: Any) -> _Ranges:
+        """Return the engine's tracker, which all its handlers share."""
         if "_xprof_tags" not in vars(engine):
             engine._xprof_tags = _Ranges(engine)
         ranges: _Ranges = engine._xprof_tags
         return ranges
 
     def push(self, owner: object, msg: str, event: Any) -> None:
-        if self._outside is None and event.name in _IN_ITERATION:
+        if self._outside is None and event.name in _ITERATION_EVENT_NAMES:
             self._outside = len(self._open)
         xprof_tags.range_push(msg)
         self._open.append(owner)
 
     def pop(self, owner: object) -> None:
-        """Close `owner`'s newest range, if it has one, and those opened since."""
-        places = [i for i, other in enumerate(self._open) if other is owner]
-        if places:
-            self._close_to(places[-1])
+        """Close `owner`'s newest range, if it has one, and all ranges opened since."""
+        depths = [depth for depth, other in enumerate(self._open) if other is owner]
+        if depths:
+            self._close_to_depth(depths[-1])
 
-    def _close_to(self, depth: int) -> None:
+    def _close_to_depth(self, depth: int) -> None:
         while len(self._open) > depth:
             self._open.pop()
             xprof_tags.range_pop()
@@ -82,117 +115,258 @@ class _Ranges:
     def _iteration_completed(self) -> None:
         self._outside = None
 
-    def _drop_iteration(self) -> None:
+    def _close_unfinished_iteration(self) -> None:
         depth, self._outside = self._outside, None
         if depth is not None:
-            self._close_to(depth)
+            self._close_to_depth(depth)
 
 
 class ProfilerHandler:
-    """Steps are `state.iteration` from 0, with `data` and `iteration`.
+    """Reports an Ignite engine's steps and phases to a profiler.
 
-    MONAI's trainers have more events, and get `forward`, `backward` and `optimizer` instead.
+    Steps are the engine's iterations, numbered from 0. Each has the phases `data` and `iteration`.
+    MONAI's trainers fire more events, so they get `forward`, `backward` and `optimizer` in place
+    of `iteration`. Attach this handler after the other handlers of this module.
+
+    Args:
+        profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
+            settings from the environment and the config file.
+
+    Example:
+        >>> from ignite.engine import Engine
+        >>> from xprof_tags import Profiler
+        >>> from xprof_tags.integrations.ignite import ProfilerHandler
+        >>> engine = Engine(lambda engine, batch: batch)
+        >>> ProfilerHandler(Profiler(start_step=10, stop_step=20)).attach(engine)
+        >>> state = engine.run(range(100))
     """
 
     def __init__(self, profiler: Profiler | None = None) -> None:
         self._loop = Loop(profiler)
 
     def attach(self, engine: Any) -> None:
-        loop, on = self._loop, functools.partial(_on, engine)
-        phases = [e for e in engine._allowed_events if getattr(e, "name", "") in _MONAI_PHASES]
+        """Add this handler to an engine.
 
-        def has_phases() -> bool:  # MONAI's evaluators have those events too, but no optimizer.
-            return bool(phases) and hasattr(engine, "optimizer")
+        Args:
+            engine: An Ignite `Engine`, or one of MONAI's trainers or evaluators.
 
-        def started() -> None:
-            loop.work(engine.state.iteration - 1, "forward" if has_phases() else "iteration")
+        Example:
+            >>> from ignite.engine import Engine
+            >>> from xprof_tags.integrations.ignite import ProfilerHandler
+            >>> ProfilerHandler().attach(Engine(lambda engine, batch: batch))
+        """
+        loop = self._loop
+        monai_events = [
+            event for event in engine._allowed_events if getattr(event, "name", "") in _MONAI_PHASES
+        ]
 
-        def passed(event: Any) -> None:
-            if has_phases():
-                loop.phase(_MONAI_PHASES[event.name])
+        def is_monai_trainer() -> bool:
+            # MONAI's evaluators register the same events, but have no optimizer.
+            return bool(monai_events) and hasattr(engine, "optimizer")
 
-        def completed() -> None:
-            loop.phase(None)
-            if (
-                engine.state.epoch_length
-                and engine.state.iteration % engine.state.epoch_length == 0
-            ):
-                loop.rest()  # now, since the handlers for the epoch's end may validate
+        def on_iteration_started() -> None:
+            first_phase = "forward" if is_monai_trainer() else "iteration"
+            loop.begin_batch(engine.state.iteration - 1, first_phase)
 
-        on(Events.GET_BATCH_STARTED, lambda: loop.fetch(engine.state.iteration))
-        on(Events.GET_BATCH_COMPLETED, lambda: loop.phase(None))
-        on(Events.ITERATION_STARTED, started)
-        for event in phases:
-            on(event, functools.partial(passed, event))
-        on(Events.ITERATION_COMPLETED, completed)
-        for event in (Events.EPOCH_COMPLETED, Events.TERMINATE_SINGLE_EPOCH, Events.TERMINATE):
-            on(event, loop.rest)
-        _Ranges.of(engine).at_end.append(loop.rest)
+        def on_monai_event(event: Any) -> None:
+            if is_monai_trainer():
+                loop.set_phase(_MONAI_PHASES[event.name])
 
+        def on_iteration_completed() -> None:
+            loop.set_phase(None)
+            epoch_length = engine.state.epoch_length
+            if epoch_length and engine.state.iteration % epoch_length == 0:
+                # Don't wait for EPOCH_COMPLETED, whose earlier handlers may run a validation.
+                loop.end_step()
 
-def _event(event: Any) -> Any:
-    if not isinstance(event, str):
-        return event
-    try:
-        return Events[event.upper()]
-    except KeyError:
-        names = ", ".join(Events.__members__)
-        raise ValueError(f"{event!r} is no event of Ignite's. Use one of {names}.") from None
+        on = functools.partial(_add_handler, engine)
+        on(Events.GET_BATCH_STARTED, lambda: loop.begin_fetch(engine.state.iteration))
+        on(Events.GET_BATCH_COMPLETED, lambda: loop.set_phase(None))
+        on(Events.ITERATION_STARTED, on_iteration_started)
+        for event in monai_events:
+            on(event, functools.partial(on_monai_event, event))
+        on(Events.ITERATION_COMPLETED, on_iteration_completed)
+        for event in _EPOCH_END_EVENTS:
+            on(event, loop.end_step)
+        _Ranges.for_engine(engine).at_end.append(loop.end_step)
 
 
 class RangeHandler:
-    """A range between two events, or around an `ENGINE`, `EPOCH`, `ITERATION` or `BATCH`."""
+    """Opens a range at one event and closes it at another.
+
+    Args:
+        events: The opening and the closing event, as members of Ignite's `Events` or as their
+            names. It can also be `"ENGINE"`, `"EPOCH"`, `"ITERATION"` or `"BATCH"`, for a range
+            around each run, epoch, iteration or fetch of a batch. Letter case does not matter.
+        msg: The range's name. The default is `events` if that is a string, and otherwise the two
+            events' names joined by a slash.
+
+    Raises:
+        ValueError: If `events` is neither a pair of Ignite events nor one of the four short names.
+
+    Example:
+        >>> from ignite.engine import Engine
+        >>> from xprof_tags import testing
+        >>> from xprof_tags.integrations.ignite import RangeHandler
+        >>> engine = Engine(lambda engine, batch: batch)
+        >>> RangeHandler("ITERATION", "train").attach(engine)
+        >>> with testing.capture() as records:
+        ...     state = engine.run([1, 2])
+        >>> [record.name for record in records]
+        ['train', 'train']
+    """
 
     def __init__(self, events: str | Sequence[Any], msg: str | None = None) -> None:
-        given = list(events) if isinstance(events, list | tuple) else [events]
-        if len(given) == 1 and isinstance(given[0], str) and given[0].upper() in _PAIRS:
-            given = [_PAIRS[given[0].upper()] + edge for edge in ("STARTED", "COMPLETED")]
-        if len(given) != 2:
+        pair = list(events) if isinstance(events, list | tuple) else [events]
+        if len(pair) == 1 and isinstance(pair[0], str) and pair[0].upper() in _EVENT_PREFIXES:
+            prefix = _EVENT_PREFIXES[pair[0].upper()]
+            pair = [f"{prefix}STARTED", f"{prefix}COMPLETED"]
+        if len(pair) != 2:
             raise ValueError(
-                f"events must be two events, or ENGINE, EPOCH, ITERATION or BATCH, not {events!r}."
+                "events must be a pair of Ignite events, or one of 'ENGINE', 'EPOCH', 'ITERATION' "
+                f"and 'BATCH', but it is {events!r}."
             )
-        self.events = tuple(map(_event, given))
-        default = events if isinstance(events, str) else "/".join(e.name for e in self.events)
-        self.msg = default if msg is None else msg
+        self.events = tuple(map(_resolve_event, pair))
+        if isinstance(events, str):
+            default_msg = events
+        else:
+            default_msg = "/".join(event.name for event in self.events)
+        self.msg = default_msg if msg is None else msg
 
     def attach(self, engine: Any) -> None:
-        ranges = _Ranges.of(engine)
+        """Add this handler to an engine.
+
+        Args:
+            engine: An Ignite `Engine`, or one of MONAI's trainers or evaluators.
+
+        Example:
+            >>> from ignite.engine import Engine
+            >>> from xprof_tags.integrations.ignite import RangeHandler
+            >>> RangeHandler("EPOCH").attach(Engine(lambda engine, batch: batch))
+        """
+        ranges = _Ranges.for_engine(engine)
 
         def push() -> None:
-            ranges.pop(self)  # in case the closing event was skipped
+            ranges.pop(self)  # The previous range is still open if its closing event was skipped.
             ranges.push(self, self.msg, self.events[0])
 
-        _on(engine, self.events[0], push)
-        _on(engine, self.events[1], lambda: ranges.pop(self))
+        _add_handler(engine, self.events[0], push)
+        _add_handler(engine, self.events[1], lambda: ranges.pop(self))
 
 
 class _EventHandler:
+    """The base class of the handlers that take one event and a name."""
+
     def __init__(self, event: Any, msg: str | None = None) -> None:
-        self.event = _event(event)
+        self.event = _resolve_event(event)
         self.msg = self.event.name if msg is None else msg
 
 
 class RangePushHandler(_EventHandler):
-    """Opens a range at an event."""
+    """Opens a range at an event, for a `RangePopHandler` to close.
+
+    Args:
+        event: A member of Ignite's `Events`, or its name in any letter case.
+        msg: The range's name. The default is the event's name.
+
+    Raises:
+        ValueError: If `event` is a string that names no Ignite event.
+
+    Example:
+        >>> from ignite.engine import Engine
+        >>> from xprof_tags import testing
+        >>> from xprof_tags.integrations.ignite import RangePopHandler, RangePushHandler
+        >>> engine = Engine(lambda engine, batch: batch)
+        >>> RangePushHandler("EPOCH_STARTED", "epoch").attach(engine)
+        >>> RangePopHandler("EPOCH_COMPLETED").attach(engine)
+        >>> with testing.capture() as records:
+        ...     state = engine.run([1, 2])
+        >>> [record.name for record in records]
+        ['epoch']
+    """
 
     def attach(self, engine: Any) -> None:
-        ranges = _Ranges.of(engine)
-        _on(engine, self.event, lambda: ranges.push(None, self.msg, self.event))
+        """Add this handler to an engine.
+
+        Args:
+            engine: An Ignite `Engine`, or one of MONAI's trainers or evaluators.
+
+        Example:
+            >>> from ignite.engine import Engine
+            >>> from xprof_tags.integrations.ignite import RangePushHandler
+            >>> RangePushHandler("STARTED").attach(Engine(lambda engine, batch: batch))
+        """
+        ranges = _Ranges.for_engine(engine)
+        _add_handler(engine, self.event, lambda: ranges.push(None, self.msg, self.event))
 
 
 class RangePopHandler:
-    """Closes the newest range of a `RangePushHandler` at an event."""
+    """Closes, at an event, the newest range that a `RangePushHandler` opened on the same engine.
+
+    Args:
+        event: A member of Ignite's `Events`, or its name in any letter case.
+
+    Raises:
+        ValueError: If `event` is a string that names no Ignite event.
+
+    Example:
+        >>> from ignite.engine import Engine
+        >>> from xprof_tags import testing
+        >>> from xprof_tags.integrations.ignite import RangePopHandler, RangePushHandler
+        >>> engine = Engine(lambda engine, batch: batch)
+        >>> RangePushHandler("EPOCH_STARTED", "epoch").attach(engine)
+        >>> RangePopHandler("EPOCH_COMPLETED").attach(engine)
+        >>> with testing.capture() as records:
+        ...     state = engine.run([1, 2])
+        >>> [record.name for record in records]
+        ['epoch']
+    """
 
     def __init__(self, event: Any) -> None:
-        self.event = _event(event)
+        self.event = _resolve_event(event)
 
     def attach(self, engine: Any) -> None:
-        ranges = _Ranges.of(engine)
-        _on(engine, self.event, lambda: ranges.pop(None))
+        """Add this handler to an engine.
+
+        Args:
+            engine: An Ignite `Engine`, or one of MONAI's trainers or evaluators.
+
+        Example:
+            >>> from ignite.engine import Engine
+            >>> from xprof_tags.integrations.ignite import RangePopHandler
+            >>> RangePopHandler("COMPLETED").attach(Engine(lambda engine, batch: batch))
+        """
+        ranges = _Ranges.for_engine(engine)
+        _add_handler(engine, self.event, lambda: ranges.pop(None))
 
 
 class MarkHandler(_EventHandler):
-    """Marks an event."""
+    """Puts a mark on the timeline at an event.
+
+    Args:
+        event: A member of Ignite's `Events`, or its name in any letter case.
+        msg: The mark's name. The default is the event's name.
+
+    Raises:
+        ValueError: If `event` is a string that names no Ignite event.
+
+    Example:
+        >>> from ignite.engine import Engine
+        >>> from xprof_tags.integrations.ignite import MarkHandler
+        >>> engine = Engine(lambda engine, batch: batch)
+        >>> MarkHandler("EPOCH_COMPLETED", "epoch done").attach(engine)
+        >>> state = engine.run([1, 2])
+    """
 
     def attach(self, engine: Any) -> None:
-        _on(engine, self.event, lambda: xprof_tags.mark(self.msg))
+        """Add this handler to an engine.
+
+        Args:
+            engine: An Ignite `Engine`, or one of MONAI's trainers or evaluators.
+
+        Example:
+            >>> from ignite.engine import Engine
+            >>> from xprof_tags.integrations.ignite import MarkHandler
+            >>> MarkHandler("EPOCH_STARTED").attach(Engine(lambda engine, batch: batch))
+        """
+        _add_handler(engine, self.event, lambda: xprof_tags.mark(self.msg))

@@ -1,4 +1,4 @@
-"""`Trainer(callbacks=[ProfilerCallback()])`"""
+"""Profiles the `Trainer` of Hugging Face Transformers."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import threading
 from typing import Any
 
 from xprof_tags import Profiler
-from xprof_tags.integrations._loop import Loop, needs
+from xprof_tags.integrations._loop import Loop, requires_package
 
-with needs("transformers[torch]"):
+with requires_package("transformers[torch]"):
     import torch
     from transformers import TrainerCallback
 
@@ -16,19 +16,34 @@ __all__ = ["ProfilerCallback"]
 
 
 class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
-    """Steps are `state.global_step`, with `data`, `forward`, `backward` and `optimizer`.
+    """Reports a Transformers `Trainer`'s steps and phases to a profiler.
 
-    The Trainer has no event between forward and backward, so the model's own hooks serve.
+    Steps are numbered by `state.global_step`. Each has the phases `data`, `forward`, `backward`
+    and `optimizer`. The Trainer has no event between forward and backward, so those two phases
+    come from hooks on the model, and a compiled model has neither. Logging, evaluation and saving
+    are not part of any step.
+
+    Args:
+        profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
+            settings from the environment and the config file.
+
+    Example:
+        >>> from xprof_tags import Profiler
+        >>> from xprof_tags.integrations.transformers import ProfilerCallback
+        >>> callback = ProfilerCallback(Profiler(start_step=10, stop_step=20))
+        >>> transformers.Trainer(model, args, callbacks=[callback]).train()  # doctest: +SKIP
     """
 
     def __init__(self, profiler: Profiler | None = None) -> None:
         self._loop = Loop(profiler)
         self._hooks: list[Any] = []
         self._in_epoch = False
-        self._thread: int | None = None  # while a training step runs on it
+        #: The thread that is running a training step, or None between steps.
+        self._thread: int | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.on_train_end(args, state, control)  # The last run may have ended in an exception.
+        """Add the hooks that open `forward` and `backward` to the model."""
+        self.on_train_end(args, state, control)  # The previous run may have ended in an exception.
         model = kwargs["model"]
         self._hooks = [
             model.register_forward_pre_hook(self._before_forward),
@@ -36,50 +51,58 @@ class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
         ]
 
     def _before_forward(self, *args: Any) -> None:
-        if self._hooks_count():
-            self._loop.phase("forward")
+        if self._in_training_step():
+            self._loop.set_phase("forward")
 
     def _after_forward(self, model: Any, inputs: Any, output: Any) -> None:
-        if self._hooks_count():
-            self._loop.phase(None if output is None else "backward")
+        if self._in_training_step():
+            # The output is None if the forward pass raised, and then no backward pass follows.
+            self._loop.set_phase(None if output is None else "backward")
 
-    def _hooks_count(self) -> bool:
-        """Not in compiled code, in evaluation, or on DataParallel's threads."""
+    def _in_training_step(self) -> bool:
+        """Return False in compiled code, during evaluation and on DataParallel's threads."""
         return not torch.compiler.is_dynamo_compiling() and self._thread == threading.get_ident()
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Open `data` for the epoch's first batch."""
         self._in_epoch = True
-        self._go_on(args, state, control)
+        self._begin_next_step(args, state, control)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Close `data`."""
         self._thread = threading.get_ident()
-        self._loop.work(state.global_step, None)
+        self._loop.begin_batch(state.global_step, None)
 
     def on_substep_end(self, *args: Any, **kwargs: Any) -> None:
-        self._loop.phase(None)
+        """Close `backward` between the batches of an accumulated step."""
+        self._loop.set_phase(None)
 
     def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        self._loop.phase("optimizer")
+        """Open `optimizer`."""
+        self._loop.set_phase("optimizer")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """End the step."""
         self._thread = None
-        self._go_on(args, state, control)
+        self._begin_next_step(args, state, control)
 
-    def _go_on(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """The fetch comes next, unless there is something to log, evaluate or save first."""
+    def _begin_next_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Open the next step's `data`, unless the Trainer will first log, evaluate or save."""
         if self._thread is None:
-            self._loop.rest()
-            chores = control.should_log or control.should_evaluate or control.should_save
-            if self._in_epoch and not (chores or control.should_training_stop):
-                self._loop.fetch(state.global_step)
+            self._loop.end_step()
+            is_busy = control.should_log or control.should_evaluate or control.should_save
+            if self._in_epoch and not (is_busy or control.should_training_stop):
+                self._loop.begin_fetch(state.global_step)
 
-    on_log = on_evaluate = on_save = _go_on
+    on_log = on_evaluate = on_save = _begin_next_step
 
     def on_epoch_end(self, *args: Any, **kwargs: Any) -> None:
+        """End the step, and discard it if it received no batch."""
         self._in_epoch, self._thread = False, None
-        self._loop.rest()
+        self._loop.end_step()
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+        """End the step, and remove the hooks from the model."""
         self.on_epoch_end()
         while self._hooks:
             self._hooks.pop().remove()
