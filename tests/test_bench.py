@@ -1,4 +1,4 @@
-"""`bench.compare`, on a clock that the cases move."""
+"""`bench.compare`, with a fake clock that the cases advance."""
 
 import pstats
 
@@ -8,8 +8,8 @@ from xprof_tags import bench
 
 
 @pytest.fixture
-def taking(monkeypatch):
-    """Makes a case that takes this many nanoseconds, and a second at its first call."""
+def make_case(monkeypatch):
+    """Makes a case that takes the given nanoseconds, except that its first call takes a second."""
     now, calls = [0], []
     monkeypatch.setattr(bench.time, "perf_counter_ns", lambda: now[0])
 
@@ -24,8 +24,8 @@ def taking(monkeypatch):
     return make
 
 
-def test_it_warms_up_sizes_its_loops_and_interleaves(taking):
-    quick, slow = taking(1_000_000), taking(5_000_000)
+def test_it_warms_up_sizes_its_loops_and_interleaves(make_case):
+    quick, slow = make_case(1_000_000), make_case(5_000_000)
     result = bench.compare({"quick": quick, "slow": slow}, rounds=4, backend="nvtx")
     assert result["quick"] == ("quick", 1e6, 1e6, 1e6, 0, 1, 20, None)
     assert (result["slow"].ratio, result["slow"].loops) == (5, 4)
@@ -34,8 +34,8 @@ def test_it_warms_up_sizes_its_loops_and_interleaves(taking):
     assert str(result).splitlines()[2].split() == ["slow", "5ms", "5ms", "5ms", "0ns", "5.00"]
 
 
-def test_it_saves_a_cprofile_of_each_case(taking):
-    result = bench.compare({"a/b": taking(10**7)}, backend="nvtx", profile_dir="out")
+def test_it_saves_a_cprofile_of_each_case(make_case):
+    result = bench.compare({"a/b": make_case(10**7)}, backend="nvtx", profile_dir="out")
     assert "case" in {key[2] for key in pstats.Stats(result["a/b"].profile).stats}
 
 
