@@ -1,44 +1,78 @@
-"""Keeps one view of each window, where several recorders or copies hold the same one."""
+"""Keeps one view of each window, where several recorders or copies hold the same one.
+
+A view is what one file holds of one process. `run` writes the built-in trace beside every nsys
+capture, so most windows have two.
+"""
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
+from typing import NamedTuple
 
 from xprof_tags.analysis.model import Process
 
-#: The later, the more it knows: operators, then kernels.
+#: From the least to the most informative: a framework adds operators, and nsys adds kernels.
 _SOURCES = ("trace", "framework", "nsys")
+#: nsys has its own clock. Without some slack, two views of a very short range might not overlap.
+_NSYS_CLOCK_SLACK_NS = 1_000_000
+
+
+class _View(NamedTuple):
+    process: Process
+    start: int
+    end: int
 
 
 def one_each(processes: list[Process]) -> list[Process]:
-    kept: dict[int, list[tuple[Process, int, int]]] = defaultdict(list)
-    for process in sorted(processes, key=_worth, reverse=True):
-        start, end = _span(process)
-        twin = next((o[0] for o in kept[process.pid] if _same(process, start, end, *o)), None)
-        if twin is None:
-            kept[process.pid].append((process, start, end))
-        else:
-            for fact in ("host", "backend", "machine"):
-                setattr(twin, fact, getattr(twin, fact) or getattr(process, fact))
-    chosen = {id(process) for views in kept.values() for process, _, _ in views}
+    """The best view of each window, in the order given."""
+    kept: dict[int, list[_View]] = defaultdict(list)
+    for process in sorted(processes, key=_quality, reverse=True):
+        view = _View(process, *_span(process))
+        better = next((other for other in kept[process.pid] if _replaces(other, view)), None)
+        if better is None:
+            kept[process.pid].append(view)
+            continue
+        for fact in ("host", "backend", "machine"):  # Only the library's own files have these.
+            setattr(better.process, fact, getattr(better.process, fact) or getattr(process, fact))
+    chosen = {id(view.process) for views in kept.values() for view in views}
     return [process for process in processes if id(process) in chosen]
 
 
-def _worth(process: Process) -> tuple[bool, bool, int]:
+def _quality(process: Process) -> tuple[bool, bool, bool, bool, int]:
+    has_steps, has_ranges = len(process.steps) > 0, len(process.ranges) > 0
+    # A capture that began inside the window holds steps, but not the window's own range.
+    began_late = process.source == "nsys" and has_steps and not len(process.windows)
+    is_whole = not (process.cut_short or began_late)
     source = _SOURCES.index(process.source)
-    # nsys loses a worker's last ranges.
-    return len(process.steps) > 0, not process.cut_short, -source if process.worker else source
+    if process.worker:  # nsys loses a worker's last ranges.
+        return has_steps, has_ranges, False, is_whole, -source
+    # Part of a window with its kernels says more than all of it without them.
+    return has_steps, has_ranges, len(process.kernels) > 0, is_whole, source
 
 
 def _span(process: Process) -> tuple[int, int]:
-    tables = [t for t in (process.windows, process.ranges, process.kernels) if len(t)][:1]
-    return (int(tables[0].start.min()), int(tables[0].end.max())) if tables else (0, 0)
+    slack = _NSYS_CLOCK_SLACK_NS if process.source == "nsys" else 0
+    for table in (process.windows, process.ranges, process.steps, process.kernels):
+        if len(table):
+            return int(table.start.min()) - slack, int(table.end.max()) + slack
+    return 0, 0
 
 
-def _same(one: Process, start: int, end: int, other: Process, since: int, until: int) -> bool:
+def _replaces(better: _View, worse: _View) -> bool:
+    """Whether `worse` must be left out, given that both have the same pid."""
+    one, other = better.process, worse.process
     if one.path == other.path or (one.host and other.host and one.host != other.host):
         return False
     if one.source == other.source:  # a copy, or a report and its export
-        return (start, end, one.rank, one.worker) == (since, until, other.rank, other.worker)
-    shared = min(end, until) - max(start, since)
-    return 2 * shared > min(end - start, until - since)
+        same_span = (better.start, better.end) == (worse.start, worse.end)
+        return same_span and (one.rank, one.worker) == (other.rank, other.worker)
+    if os.path.dirname(one.path) != os.path.dirname(other.path):
+        # nsys names no host, and containers repeat pids. A view with a window knows its rank.
+        if one.rank != other.rank and len(one.windows) and len(other.windows):
+            return False
+    elif one.source == "nsys" and len(one.kernels) and len(one.windows):
+        # Windows that nsys didn't capture would add host time, but no GPU time, to the same rows.
+        return True
+    shared = min(better.end, worse.end) - max(better.start, worse.start)
+    return 2 * shared > min(better.end - better.start, worse.end - worse.start)
