@@ -7,8 +7,13 @@ import sys
 
 from xprof_tags import ConfigError
 from xprof_tags.analysis import TraceError
+from xprof_tags.analysis.renderers import table
+from xprof_tags.analysis.report import build
+from xprof_tags.analysis.steps import Selection
+from xprof_tags.analysis.summary import Summary
 from xprof_tags.cli import _shared
-from xprof_tags.cli.run import diagnosis, job, plan
+from xprof_tags.cli.run import diagnosis, job
+from xprof_tags.cli.run.plan import make_plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise ConfigError(
             "run needs a command after `--`, as in: xprof-tags run -- python train.py"
         )
-    run = plan.make(
+    plan = make_plan(
         arguments.command,
         steps=arguments.steps,
         backend=arguments.backend,
@@ -39,22 +44,31 @@ def main(arguments: argparse.Namespace) -> int:
         until_exit=arguments.until_exit,
         nsys_flags=arguments.passed_on,
     )
-    for note in run.notes:
+    for note in plan.notes:
         _shared.say(note)
     if arguments.dry_run:
-        print(run)
+        print(plan.shell_command())
         return 0
-    code, journal = job.execute(run)
-    report = None
-    try:  # Whatever becomes of the report, the job's exit code stands.
-        if run.left_files():
-            print()
-            report = _shared.show(run.folder)
-            sys.stdout.flush()
+    outcome = job.execute(plan)
+    summary = _print_report(plan.folder) if plan.files() else None
+    for line in diagnosis.explain(plan, outcome, summary):
+        _shared.say(line)
+    return outcome.exit_code
+
+
+def _print_report(folder: str) -> Summary | None:
+    """Print the default table. A report that fails must not replace the job's exit code."""
+    try:
+        summary = _shared.read([folder], Selection())
+        report = build(summary)
     except TraceError as error:
         _shared.say(str(error))
+        return None
+    _shared.warn(report["warnings"])
+    try:
+        print()
+        table.render(report, sys.stdout)
+        sys.stdout.flush()
     except BrokenPipeError:
         _shared.drop_output()
-    for line in diagnosis.explain(run, code, journal, report):
-        _shared.say(line)
-    return code
+    return summary

@@ -3,53 +3,120 @@
 from __future__ import annotations
 
 import shlex
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
 
-from xprof_tags._base import run_journal
-from xprof_tags.analysis.report import Data
-from xprof_tags.cli.run.plan import Run
+from xprof_tags.analysis.model import Process
+from xprof_tags.analysis.summary import Summary
+from xprof_tags.cli.run.job import Outcome
+from xprof_tags.cli.run.nsys_command import NsysCommand
+from xprof_tags.cli.run.plan import Plan
+
+_NSYS_SUFFIXES = (".sqlite", ".nsys-rep", ".qdstrm")
+#: Only the job knows whether its Python lacks the nvtx package or has one that is too old.
+_SEE_WARNING = "If the job printed a warning about NVTX, that gives the cause and the fix."
 
 
-def explain(
-    run: Run, code: int, journal: run_journal.Entries, report: Data | None
-) -> Iterator[str]:
-    if run.failure is not None:
-        yield f"nsys failed: {run.failure}"
-    if code:
-        yield f"The job ended with exit code {code}."
-    if run.nsys and journal[run_journal.FORKED]:
+def explain(plan: Plan, outcome: Outcome, summary: Summary | None) -> Iterator[str]:
+    """The messages to print after the report. `summary` is None if there was no report."""
+    files = plan.files()
+    if outcome.nsys_error is not None:
+        yield f"nsys failed: {outcome.nsys_error}"
+    if outcome.exit_code:
+        yield f"The job ended with exit code {outcome.exit_code}."
+    processes = summary.trace.processes if summary else []
+    if plan.nsys and outcome.journal.opened and not plan.nsys.too_old:
+        yield from _explain_nsys(plan.nsys, outcome, files, processes)
+    if plan.nsys and outcome.journal.forked:
         yield "nsys dropped the forked workers, so their tags come from the built-in trace."
-    if report is None or not (report["tags"] or report["functions"]):
-        yield "The capture has no ranges: " + _why_empty(run, code, journal)
-    elif run.nsys:
-        whole = {rank["rank"] for rank in report["ranks"] if not rank["cut_short"]}
-        if short := sorted(journal[run_journal.OPENED] - whole):
-            yield (
-                f"The capture ended before the window of rank {', '.join(map(str, short))} did, so "
-                "that was cut short. --until-exit records every rank whole."
-            )
-    if run.left_files():
-        yield f"For more, run: xprof-tags report {shlex.quote(run.folder)} -o report.html"
+    if summary is None or not (summary.rows or summary.trace.functions):
+        yield f"The capture has no ranges: {_why_no_ranges(outcome, files, summary)}"
+    if files:
+        yield f"For more, run: xprof-tags report {shlex.quote(plan.folder)} -o report.html"
 
 
-def _why_empty(run: Run, code: int, journal: run_journal.Entries) -> str:
-    if not journal[run_journal.ON]:
+def _why_no_ranges(outcome: Outcome, files: list[Path], summary: Summary | None) -> str:
+    if not outcome.journal.enabled:
+        if outcome.exit_code:
+            return "the job failed before its first annotation, or has none."
         return (
-            "the job failed before its first annotation, or has none."
-            if code
-            else "the script has no annotations, or its Profiler has enabled=False. Loop over "
+            "the script has no annotations, or its Profiler has enabled=False. Loop over "
             "Profiler().steps(loader), and put its phases in prof.range()."
         )
-    if not journal[run_journal.OPENED]:
+    if not outcome.journal.opened:
         return (
             "the window was never reached. Lower --steps, or have the script report its steps "
             "with profile_setup() or steps()."
         )
-    if run.nsys and not run.left_files():
-        return "nsys never saw the window. Install nvtx in the job's Python, or use --tool builtin."
-    if not run.left_files():
+    if not files or (summary and not summary.trace.processes):
         return (
-            "the window opened, but nothing was written here. Look above for a recorder's warning, "
-            "and mind that a Profiler's keywords win over these options."
+            "the window opened, but nothing was recorded in this run's folder. Look above for a "
+            "recorder's warning. Keywords given to Profiler() override the options of `run`."
         )
-    return "the window opened, but no range began in it. Ranges in compiled code give nothing."
+    if summary is None:
+        return "the window opened, but the files could not be read."
+    return "the window opened, but no range began in it. Ranges in compiled code are not recorded."
+
+
+def _explain_nsys(
+    nsys: NsysCommand, outcome: Outcome, files: list[Path], processes: list[Process]
+) -> Iterator[str]:
+    """The window opened. Say what part of it, if any, nsys did not record."""
+    # These are the views that the report used: nsys's where it is good, and otherwise another.
+    trainers = [process for process in processes if not process.worker]
+    whole = {p.rank for p in trainers if p.source == "nsys" and not p.cut_short}
+    replaced = {p.rank for p in trainers if p.source != "nsys"}
+    incomplete = sorted((outcome.journal.opened - whole) | replaced)
+    if not incomplete:
+        return
+    exports = [file for file in files if file.suffix == ".sqlite"]
+    if not any(file.suffix in _NSYS_SUFFIXES for file in files):
+        yield f"The window opened, but nsys wrote no capture. {_why_no_capture(nsys, outcome)}"
+    elif exports and all(map(_lacks_nvtx_table, exports)):
+        yield f"nsys wrote a capture with no NVTX events. {_why_no_nvtx(nsys, outcome)}"
+    elif processes:
+        yield (
+            f"nsys did not record all of the window of rank {', '.join(map(str, incomplete))}. "
+            + _why_incomplete(nsys, outcome, whole)
+        )
+    if any(process.source == "trace" for process in trainers):
+        yield "The report takes what nsys missed from the built-in trace, which has no kernels."
+
+
+def _why_no_capture(nsys: NsysCommand, outcome: Outcome) -> str:
+    if outcome.nsys_error is not None:
+        return "Its error is above."
+    if not nsys.waits_for_window:
+        return "Check the flags that decide when it starts, such as --capture-range and --delay."
+    return f"It never saw the window's NVTX range. {_SEE_WARNING}"
+
+
+def _why_no_nvtx(nsys: NsysCommand, outcome: Outcome) -> str:
+    if not nsys.traces_nvtx:
+        return "Add nvtx to --trace to record them."
+    if outcome.exit_code > 128:
+        return "It can lose the events of a process that a signal ends."
+    lost = "sometimes loses them on a busy machine, so run the job again."
+    if nsys.waits_for_window:  # The capture exists, so the job's NVTX calls did reach nsys.
+        return f"It saw the window open, but it {lost}"
+    return f"{_SEE_WARNING} Otherwise, nsys {lost}"
+
+
+def _why_incomplete(nsys: NsysCommand, outcome: Outcome, whole: set[int]) -> str:
+    if nsys.stops_after_window and whole:
+        return "Its capture ends when the first window closes. Use --until-exit to record them all."
+    if outcome.exit_code:
+        return "It can lose the last events of a process that doesn't exit normally."
+    return f"Flags such as --capture-range and --duration limit its capture. {_SEE_WARNING}"
+
+
+def _lacks_nvtx_table(export: Path) -> bool:
+    """False for a damaged file, which the report has already named."""
+    try:
+        with closing(sqlite3.connect(f"{export.as_uri()}?mode=ro&immutable=1", uri=True)) as db:
+            query = "SELECT 1 FROM sqlite_master WHERE name = 'NVTX_EVENTS'"
+            return db.execute(query).fetchone() is None
+    except sqlite3.Error:
+        return False

@@ -1,4 +1,4 @@
-"""Turns the options of `run` into settings and a command."""
+"""Turns the options of `run` into a plan: the job's settings, and how to start nsys."""
 
 from __future__ import annotations
 
@@ -7,37 +7,41 @@ import secrets
 import shlex
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from xprof_tags import ConfigError, _config
-from xprof_tags._base import names, nsys_program
+from xprof_tags._base import nsys_program
 from xprof_tags.analysis.steps import Span
+from xprof_tags.cli.run.nsys_command import NsysCommand, make_nsys_command
 
-#: nsys 2022.4 doesn't hear the nvtx package, and so never sees the window. 2023 is untried.
-_FIRST_WITH_TRIGGER = (2024, 1)
-#: Flags that have two spellings.
-_LONG = {"-t": "--trace", "-s": "--sample", "-c": "--capture-range", "-p": "--nvtx-capture"}
+#: Stands for an open end of `--steps`, so that a configured `stop_step` isn't checked instead.
+_NO_STOP = 10**18
 
 
-@dataclass
-class Run:
+@dataclass(frozen=True)
+class Plan:
     command: list[str]
-    #: What goes before the command. Empty for the built-in trace.
-    nsys: list[str]
+    #: None when the built-in trace records alone.
+    nsys: NsysCommand | None
+    #: The settings, as variables to add to the job's environment.
     environment: dict[str, str]
+    #: A new folder, for this run alone.
     folder: str
+    #: What to tell the user before the job starts.
     notes: list[str]
-    #: What nsys said, if it failed after the job had started.
-    failure: str | None = None
 
-    def __str__(self) -> str:
+    def shell_command(self) -> str:
+        """A line for a shell that records the same without `run`."""
         settings = [f"{name}={shlex.quote(value)}" for name, value in self.environment.items()]
-        return " ".join([*settings, shlex.join(self.nsys + self.command)])
+        prefix = self.nsys.arguments if self.nsys else []
+        return " ".join([*settings, shlex.join(prefix + self.command)])
 
-    def left_files(self) -> bool:
-        return os.path.isdir(self.folder) and bool(os.listdir(self.folder))
+    def files(self) -> list[Path]:
+        """What has been written to the folder."""
+        return list(Path(self.folder).glob("*"))
 
 
-def make(
+def make_plan(
     command: list[str],
     *,
     steps: Span | None,
@@ -47,59 +51,60 @@ def make(
     output: str | None,
     until_exit: bool,
     nsys_flags: list[str],
-) -> Run:
-    # The job may have another Python, with frameworks and plug-ins that this one lacks.
-    given = {"enabled": True, "backend": "auto", "record": record, "output_dir": output}
+) -> Plan:
+    """Check the options, and raise ConfigError if one is wrong. Nothing is written yet."""
+    # The backend isn't checked: the job may use another Python, with other frameworks.
+    to_check = {"enabled": True, "backend": "auto", "record": record, "output_dir": output}
     if steps is not None:
-        given |= {"start_step": steps[0] or 0, "stop_step": steps[1] or 10**18}
-    settings = _config.resolve(given, "an option of `run`")[0]
+        to_check |= {"start_step": steps[0] or 0, "stop_step": steps[1] or _NO_STOP}
+    settings = _config.resolve(to_check, "an option of `run`")[0]
     name = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
     folder = os.path.join(settings.output_dir, name)
-    values: dict[str, object] = {"enabled": 1, "output_dir": folder}
-    values |= {key: value for key, value in (("backend", backend), ("record", record)) if value}
-    if steps is not None:
-        values |= {"start_step": steps[0] or 0, "stop_step": steps[1] or ""}
 
-    nsys = None if tool == "builtin" else nsys_program.find()
-    version = nsys and nsys_program.version(nsys)
-    notes, prefix = [], []
-    if nsys and version:
-        is_old = version < _FIRST_WITH_TRIGGER
-        if is_old:
+    nsys, notes = None, []
+    program = None if tool == "builtin" else nsys_program.find()
+    version = nsys_program.version(program) if program else None
+    if program and version:
+        nsys = make_nsys_command(
+            program,
+            version,
+            folder,
+            window_only=steps is not None,
+            until_exit=until_exit,
+            user_flags=nsys_flags,
+        )
+        if nsys.too_old:
             notes.append(
                 f"nsys {version[0]}.{version[1]} is too old to see the window, so it records the "
                 "whole run. The built-in trace records the window beside it."
             )
-            values["record"] = ",".join({"trace": None, **dict.fromkeys(settings.record or ())})
-        capture = None if steps is None or is_old else "none" if until_exit else "stop"
-        prefix = [nsys, "profile", *_nsys_flags(folder, capture, not is_old, nsys_flags)]
     else:
-        why = f"{nsys} won't run" if nsys else "nsys isn't on PATH"
-        why = "--tool is builtin" if tool == "builtin" else why
-        if tool == "nsys" or nsys_flags:
-            wanted = (
-                f"{nsys_flags[0]} is no option of `run`, and can't go to nsys"
-                if nsys_flags
-                else "--tool nsys can't be used"
-            )
-            raise ConfigError(f"{wanted}: {why}.")
-        if nsys:
-            notes.append(f"{why}, so the built-in trace is used.")
-        if not (settings.record or record):
-            values["record"] = "trace"
+        _reject_nsys_options(tool, program, nsys_flags)
+        if program:
+            notes.append(f"{program} won't run, so the built-in trace is used.")
+
+    values: dict[str, object] = {"enabled": 1, "output_dir": folder}
+    if backend:
+        values["backend"] = backend
+    if steps is not None:
+        values |= {"start_step": steps[0] or 0, "stop_step": steps[1] or ""}
+    if nsys:  # nsys sometimes loses its NVTX events, and the built-in trace still gives a report.
+        values["record"] = ",".join(dict.fromkeys(["trace", *(settings.record or ())]))
+    elif record or not settings.record:
+        values["record"] = record or "trace"
     environment = {_config.FIELDS[key][0]: str(value) for key, value in values.items()}
-    return Run(command, prefix, environment, folder, notes)
+    return Plan(command, nsys, environment, folder, notes)
 
 
-def _nsys_flags(folder: str, capture_end: str | None, export: bool, theirs: list[str]) -> list[str]:
-    """Ours, less those that the user has given, and then the user's."""
-    given = {_LONG.get(flag[:2], flag.partition("=")[0]) for flag in theirs}
-    ours = {"--trace": "cuda,nvtx", "--sample": "none", "--cpuctxsw": "none"}
-    if capture_end is not None and "--capture-range" not in given:
-        ours |= {"--capture-range": "nvtx", "--nvtx-capture": f"{names.WINDOW}@{names.DOMAIN}"}
-    if "--capture-range" in given | ours.keys():
-        ours["--capture-range-end"] = capture_end or "stop"  # By default, nsys kills the job.
-    if export:
-        ours["--export"] = "sqlite"
-    ours["--output"] = os.path.join(folder, "capture").replace("%", "%%")
-    return [f"{flag}={value}" for flag, value in ours.items() if flag not in given] + theirs
+def _reject_nsys_options(tool: str, program: str | None, nsys_flags: list[str]) -> None:
+    """There is no nsys to use, so raise if an option needs one."""
+    if tool == "builtin":
+        reason = "--tool is builtin"
+    else:
+        reason = f"{program} won't run" if program else "nsys isn't on PATH"
+    if nsys_flags:
+        raise ConfigError(
+            f"{nsys_flags[0]} is not an option of `run`, and can't be passed to nsys: {reason}."
+        )
+    if tool == "nsys":
+        raise ConfigError(f"--tool nsys can't be used: {reason}.")

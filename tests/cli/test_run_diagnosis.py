@@ -1,0 +1,79 @@
+"""When something is missing from a capture, `run` reports what it can, and names the cause."""
+
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from support import counts
+from xprof_tags import analysis
+from xprof_tags.cli.run import job
+
+FROM_THE_TRACE = "takes what nsys missed from the built-in trace"
+
+
+def test_a_window_that_is_never_reached(launch, tool):
+    assert "the window was never reached" in launch(tool, "loop", "--steps=50:60", code=7).stderr
+    assert not list(Path("xprof_out").iterdir())
+
+
+def test_a_script_with_no_annotations(cli, tool):
+    code, _, err = cli("run", "--tool", tool, "--steps=50:60", "--", sys.executable, "-c", "pass")
+    assert (code, "the script has no annotations" in err) == (0, True)
+    assert not list(Path("xprof_out").iterdir())
+
+
+@pytest.mark.nsys
+def test_a_capture_with_no_nvtx_table_still_gives_a_report(launch):
+    done = launch("nsys", "loop", "--trace=osrt", code=7)
+    assert "a capture with no NVTX events. Add nvtx to --trace" in done.stderr
+    assert FROM_THE_TRACE in done.stderr
+    assert "8 steps" in done.stdout
+    assert counts(analysis.load("xprof_out")) == {"data": 8, "work": 8}
+
+
+@pytest.mark.nsys
+def test_a_table_that_nsys_lost_is_blamed_on_nsys(cli, command, monkeypatch):
+    def execute_and_lose_the_table(plan, execute=job.execute):
+        outcome = execute(plan)
+        with closing(sqlite3.connect(Path(plan.folder, "capture.sqlite"))) as db:
+            db.execute("DROP TABLE IF EXISTS NVTX_EVENTS")
+        return outcome
+
+    monkeypatch.setattr(job, "execute", execute_and_lose_the_table)
+    code, out, err = cli(*command("nsys", "loop", "--steps=2:5")[3:])
+    assert (code, "3 steps" in out) == (7, True)
+    assert "no NVTX events. It saw the window open, but it sometimes loses them" in err
+    assert FROM_THE_TRACE in err
+    assert "nvtx" not in err.replace(str(Path.cwd()), "")
+
+
+@pytest.mark.nsys
+def test_a_window_that_nsys_cannot_see_points_to_the_jobs_warning(launch):
+    Path("hidden").mkdir()
+    Path("hidden/nvtx.py").write_text("raise ModuleNotFoundError(name='nvtx')")
+    done = launch("nsys", "loop", "--steps=2:5", code=7, PYTHONPATH=str(Path("hidden").absolute()))
+    assert "nsys wrote no capture. It never saw the window's NVTX range. If the job" in done.stderr
+    assert FROM_THE_TRACE in done.stderr
+    assert "3 steps" in done.stdout
+
+
+@pytest.mark.nsys
+def test_a_trigger_of_the_users_that_never_fires(launch):
+    done = launch("nsys", "loop", "--steps=2:5", "-p", "never", code=7)
+    assert "nsys wrote no capture. Check the flags" in done.stderr
+    assert "3 steps" in done.stdout
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("until_exit", [False, True])
+def test_a_rank_that_nsys_cuts_short_is_named_and_until_exit_keeps_it(launch, until_exit):
+    done = launch("nsys", "staggered_ranks", "--steps", "1:3", *["--until-exit"] * until_exit)
+    assert ("window of rank 1. Its capture ends when the first" in done.stderr) == (not until_exit)
+    assert (FROM_THE_TRACE in done.stderr) == (not until_exit)
+    report, from_nsys = analysis.load("xprof_out"), analysis.load(Path().glob("*/*/*.sqlite"))
+    assert counts(report, rank=0) == counts(report, rank=1) == {"data": 2, "work": 2}
+    assert [rank["cut_short"] for rank in from_nsys["ranks"]] == [False, not until_exit]
+    assert all(tag["total_ns"] < 60e9 for tag in from_nsys["tags"])

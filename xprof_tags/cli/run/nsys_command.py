@@ -1,0 +1,89 @@
+"""Builds the `nsys profile` command from our defaults and the user's flags."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from xprof_tags._base import names
+
+#: nsys 2022.4 does not record events from the nvtx package, so the window can't trigger its
+#: capture. No release of 2023 has been tried.
+_FIRST_WITH_TRIGGER = (2024, 1)
+#: The short spellings of the flags that have a default here.
+_LONG_NAMES = {"-t": "--trace", "-s": "--sample", "-c": "--capture-range", "-p": "--nvtx-capture"}
+
+
+@dataclass(frozen=True)
+class NsysCommand:
+    #: Everything before the program that nsys starts.
+    arguments: list[str]
+    #: The value of each flag, ours or the user's, by its long name.
+    flags: dict[str, str]
+    too_old: bool
+
+    @property
+    def traces_nvtx(self) -> bool:
+        """An NVTX capture range turns this on, whatever --trace lists."""
+        listed = self.flags["--trace"].lower().split(",")
+        return "nvtx" in (*listed, self.flags.get("--capture-range"))
+
+    @property
+    def waits_for_window(self) -> bool:
+        """Whether the capture starts when the window opens."""
+        trigger = self.flags.get("--capture-range"), self.flags.get("--nvtx-capture")
+        return trigger == ("nvtx", f"{names.WINDOW}@{names.DOMAIN}")
+
+    @property
+    def stops_after_window(self) -> bool:
+        """Whether the capture ends as soon as one window has closed."""
+        return self.waits_for_window and self.flags["--capture-range-end"].startswith("stop")
+
+    @property
+    def must_start_job(self) -> bool:
+        """Whether a flag applies only to the processes that descend from nsys."""
+        scopes = {self.flags["--sample"], self.flags["--cpuctxsw"]}
+        return bool(scopes - {"none", "system-wide"}) or "--run-as" in self.flags
+
+
+def make_nsys_command(
+    program: str,
+    version: tuple[int, int],
+    folder: str,
+    *,
+    window_only: bool,
+    until_exit: bool,
+    user_flags: list[str],
+) -> NsysCommand:
+    too_old = version < _FIRST_WITH_TRIGGER
+    window_only = window_only and not too_old
+    given = _parse(user_flags)
+    defaults = {"--trace": "cuda,nvtx", "--sample": "none", "--cpuctxsw": "none"}
+    trigger = given.get("--capture-range", "nvtx" if window_only else "none")
+    if trigger != "none":  # nsys rejects the next three flags when there is no capture range.
+        defaults["--capture-range"] = trigger
+        if trigger == "nvtx":
+            defaults["--nvtx-capture"] = f"{names.WINDOW}@{names.DOMAIN}"
+        # nsys's own default, stop-shutdown, ends the whole session.
+        defaults["--capture-range-end"] = "none" if until_exit else "stop"
+    # nsys expands patterns such as %p in the path. For the export it does so twice, which defeats
+    # the escaping. The report can do without that file: it has nsys export the capture.
+    if not too_old and "%" not in folder:
+        defaults["--export"] = "sqlite"
+    defaults["--output"] = os.path.join(folder, "capture").replace("%", "%%")
+    ours = [f"{name}={value}" for name, value in defaults.items() if name not in given]
+    return NsysCommand([program, "profile", *ours, *user_flags], defaults | given, too_old)
+
+
+def _parse(words: list[str]) -> dict[str, str]:
+    """Each flag's value, given as `--name=value`, `--name value`, `-n value` or `-nvalue`."""
+    flags = {}
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if word.startswith("--"):
+            name, _, value = word.partition("=")
+        elif word.startswith("-"):
+            name, value = _LONG_NAMES.get(word[:2], word[:2]), word[2:].removeprefix("=")
+        else:
+            continue
+        flags[name] = value or following
+    return flags
