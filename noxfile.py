@@ -52,15 +52,20 @@ def conda(name, *packages):
     return folder
 
 
+def conda_nsys(name, version):
+    """The nsys that comes inside this release of Nsight Compute."""
+    folder = conda(name, "--no-deps", f"nsight-compute={version}")
+    return next(folder.glob("*/host/target-linux-x64/nsys"))
+
+
 def nsys_environment():
-    """Puts nsys on PATH, and names Debian's nsys 2022.4 for the tests that need an old one."""
-    new = next(
-        conda("nsys", "--no-deps", "nsight-compute=2026.1.0.9").glob("*/host/target-linux-x64/nsys")
-    )
+    """Puts nsys 2026.1 on PATH, and names 2024.3 and Debian's 2022.4 for the tests of old ones."""
+    new = conda_nsys("nsys", "2026.1.0.9")
     old = CACHE / "nsys-2022"
     subprocess.run(["bash", ".ci/unpack-old-nsys", old], check=True)
     return {
         "PATH": os.pathsep.join([os.environ["PATH"], str(new.parent)]),
+        "XPROF_TAGS_TEST_NSYS_2024": str(conda_nsys("nsys-2024", "2024.3.2.3")),
         "XPROF_TAGS_TEST_OLD_NSYS": str(old),
     }
 
@@ -95,10 +100,11 @@ def lint(session):
 
 @nox.session
 def tools(session):
-    """The tests that need nsys or a browser, but no framework."""
+    """The tests that need nsys, MPI or a browser, but no framework."""
     install(session, "-e", ".[test]", "selenium")
-    env = {**nsys_environment(), "XPROF_TAGS_TEST_REQUIRE": "nvtx,nsys,browser"}
-    marks = "(nsys or browser) and not (torch or paddle or mxnet or gpu)"
+    env = {**nsys_environment(), "XPROF_TAGS_TEST_REQUIRE": "nvtx,nsys,mpi,browser"}
+    env["PATH"] += os.pathsep + str(conda("mpich", "mpich=5.0.2") / "bin")
+    marks = "(nsys or mpi or browser) and not (torch or paddle or mxnet or gpu)"
     session.run("pytest", "-q", "-m", marks, *session.posargs, env=env)
 
 
