@@ -11,18 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-JOB = """
-import sys, xprof_tags
-prof = xprof_tags.Profiler()
-for step in range(int(sys.argv[1]) // 100):
-    prof.profile_setup(step)
-    for phase in ("data", "forward", "backward", "optimizer"):
-        with prof.range(phase):
-            for layer in range(24):
-                with prof.range(f"layer {layer}"):
-                    pass
-"""
+JOB = Path(__file__).with_name("report_job.py")
 NSYS = ["nsys", "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export", "sqlite"]
 
 
@@ -39,7 +30,7 @@ with tempfile.TemporaryDirectory() as scratch:
     # With bytecode cached, as it is after an install.
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": scratch}
     for count in (10**5, 10**6):
-        measure(*NSYS, "-o", f"{scratch}/{count}", sys.executable, "-c", JOB, str(count))
+        measure(*NSYS, "-o", f"{scratch}/{count}", sys.executable, JOB, str(count))
     small, large = (f"{scratch}/{count}.sqlite" for count in (10**5, 10**6))
     ours = [sys.executable, "-m", "xprof_tags", "report"]
     commands = [[*ours, large], ["nsys", "stats", "-q", "-r", "nvtx_sum", large], [*ours, small]]

@@ -13,23 +13,12 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 from xprof_tags.cli import main
 
 RUNS = 6
-JOB = """
-import sys, time, numpy, xprof_tags
-matrix, factor = numpy.ones((150, 150)), float(sys.argv[2])
-work = {
-    "computing": lambda amount: [numpy.sin(matrix) for _ in range(round(amount * 20))],
-    "waiting": lambda amount: time.sleep(amount * 0.005),
-}[sys.argv[1]]
-prof = xprof_tags.Profiler(enabled=True, start_step=5, output_dir=sys.argv[3])
-for _ in prof.steps(range(45)):
-    for name, amount in (("forward", factor), ("backward", 1), ("optimizer", 0.5)):
-        with prof.range(name):
-            work(amount)
-"""
+JOB = Path(__file__).with_name("verdicts_job.py")
 
 
 def slower(before, after):
@@ -48,7 +37,7 @@ for kind, busy in itertools.product(("waiting", "computing"), (False, True)):
             stack.callback(hog.kill)
         for number, factor in itertools.product(range(RUNS), ("1", "1.3")):
             folder = f"{scratch}/{factor}-{number}"
-            subprocess.run([sys.executable, "-c", JOB, kind, factor, folder], check=True)
+            subprocess.run([sys.executable, JOB, kind, factor, folder], check=True)
         stack.close()
         same, planted = ([f"{scratch}/{f}-{n}" for n in range(RUNS)] for f in ("1", "1.3"))
         false = [bool(slower(*pair)) for pair in itertools.permutations(same, 2)]

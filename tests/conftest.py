@@ -1,6 +1,6 @@
 """A test whose framework or tool is missing skips, and says so, unless it was asked for.
 
-XPROF_TAGS_TEST_REQUIRE lists what must work: backends, `nsys`, and `hooks` for a CUDA build.
+XPROF_TAGS_TEST_REQUIRE lists what must work: backends, `nsys`, `mpi`, and `hooks` for a CUDA build.
 """
 
 import importlib
@@ -18,8 +18,9 @@ from hypothesis import settings
 
 from kits import KITS
 from support import FRAMEWORKS, OTHER_BACKEND, REQUIRED, copy_job, depth, reset
-from xprof_tags import _config, testing
+from xprof_tags import testing
 from xprof_tags._base import environment
+from xprof_tags._settings import config
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -72,8 +73,8 @@ def backend(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def _clean_environment():
-    ours = [variable for variable, _ in _config.FIELDS.values()]
-    for variable in (*ours, _config.CONFIG_VARIABLE, "COLUMNS", *environment.RANK_VARIABLES):
+    ours = [variable for variable, _ in config.FIELDS.values()]
+    for variable in (*ours, config.CONFIG_VARIABLE, "COLUMNS", *environment.RANK_VARIABLES):
         os.environ.pop(variable, None)
 
 
@@ -147,3 +148,18 @@ def real_traces():
     if not os.environ.get("XPROF_TAGS_TEST_TRACES"):
         pytest.skip("XPROF_TAGS_TEST_TRACES doesn't name a folder of real GPU traces")
     return Path(os.environ["XPROF_TAGS_TEST_TRACES"])
+
+
+@pytest.fixture
+def use_nsys(monkeypatch):
+    """A function that puts the nsys of 2022 or 2024 first on PATH."""
+
+    def use(year):
+        variable = {2022: "XPROF_TAGS_TEST_OLD_NSYS", 2024: "XPROF_TAGS_TEST_NSYS_2024"}[year]
+        if not os.environ.get(variable):
+            (pytest.fail if "nsys" in REQUIRED else pytest.skip)(f"{variable} isn't set")
+        path = Path(os.environ[variable])
+        program = next(path.glob("**/target-linux-x64/nsys")) if path.is_dir() else path
+        monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+
+    return use

@@ -54,10 +54,10 @@ def worked(*steps):
     ),
 )
 def real_training(make):
-    from xprof_tags import _demo
+    from xprof_tags.cli.demo import training
 
     prof = make(start_step=11, stop_step=13)
-    losses = _demo.train(_demo.make_model(prof.backend), prof)
+    losses = training.train(training.make_model(prof.backend), prof)
     assert len(losses) == 60
     assert sum(losses[-5:]) < sum(losses[:5])
 

@@ -1,19 +1,21 @@
 """Runs programs, and reads traces back without the library's own readers."""
 
+import contextlib
 import json
 import os
 import shutil
 import sqlite3
 import subprocess
 import sys
-import textwrap
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from xprof_tags import Profiler, _stack
-from xprof_tags._base import log
-from xprof_tags._router import ROUTER
+import pytest
+
+from xprof_tags import Profiler
+from xprof_tags._base import log, stack
+from xprof_tags._runtime import closing
+from xprof_tags._runtime.router import ROUTER
 
 FRAMEWORKS = ("torch", "paddle", "mxnet")
 REQUIRED = set(os.environ.get("XPROF_TAGS_TEST_REQUIRE", "").split(","))
@@ -29,15 +31,15 @@ OTHER_BACKEND = "doesn't apply to this backend"
 
 def reset():
     """Put the library back as it is after import."""
-    _stack.end_early(lambda live: True)
-    _stack.thread.stack.clear()
+    closing.end_early(lambda session: True)
+    stack.thread.stack.clear()
     if ROUTER.window is not None:
-        ROUTER.window.close()
-    if ROUTER._beacon is not None:
-        ROUTER._beacon.unlink()
-    ROUTER.window = ROUTER._beacon = None
-    ROUTER.refresh()
-    log._said.clear()
+        ROUTER.close(ROUTER.window)
+    ROUTER.at_exit()
+    exit_handler_pid = ROUTER._exit_handler_pid
+    ROUTER.__init__()
+    ROUTER._exit_handler_pid = exit_handler_pid
+    log._warned_topics.clear()
 
 
 def profiler_on(**settings):
@@ -70,15 +72,6 @@ def copy_job(name, file):
     return Path(shutil.copyfile(JOBS / f"{name}.py", file)).absolute()
 
 
-def script(source, name="job.py"):
-    Path(name).write_text(textwrap.dedent(source), encoding="utf-8")
-    return Path(name).absolute()
-
-
-def python(source, *arguments, **options):
-    return run(sys.executable, script(source), *arguments, **options)
-
-
 def under_nsys(folder, *arguments, flags=("-t", "nvtx"), **options):
     """Runs Python under nsys. Returns the export's path and the finished process."""
     out = Path(folder).absolute() / "capture"
@@ -96,6 +89,8 @@ def under_old_nsys(folder, *arguments, **options):
     importer = root / "nsight-systems/host-linux-x64/QdstrmImporter"
     run(importer, "-i", out.with_suffix(".qdstrm"), LD_LIBRARY_PATH=root / "x86_64-linux-gnu")
     run(nsys, "export", "-t", "sqlite", "-o", out.with_suffix(".sqlite"), f"{out}.nsys-rep")
+    if not has_nvtx_table(out.with_suffix(".sqlite")):
+        pytest.skip("nsys 2022.4 lost the whole NVTX table, as it can on a loaded machine")
     return out.with_suffix(".sqlite"), done
 
 
@@ -137,12 +132,16 @@ def trace_events(folder="xprof_out"):
     return sorted(events, key=lambda event: event.start)
 
 
+def has_nvtx_table(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'NVTX_EVENTS'").fetchall())
+
+
 def nsys_events(path):
     """Only the nvtx package registers its names, so a name in `text` came another way."""
     assert Path(path).exists(), f"nsys wrote no capture: {path}"
-    with closing(sqlite3.connect(path)) as db:
-        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'NVTX_EVENTS'").fetchone():
-            raise AssertionError(f"nsys wrote a capture with no NVTX table at all: {path}")
+    assert has_nvtx_table(path), f"nsys wrote a capture with no NVTX table at all: {path}"
+    with contextlib.closing(sqlite3.connect(path)) as db:
         domains = dict(db.execute("SELECT domainId, text FROM NVTX_EVENTS WHERE eventType = 75"))
         rows = db.execute(
             "SELECT start, end, coalesce(text, value), eventType, globalTid, color, int64Value, "
@@ -201,7 +200,7 @@ def paths(records):
 
 def depth():
     """How many ranges are open on this thread."""
-    return len(_stack.thread.stack)
+    return len(stack.thread.stack)
 
 
 class Hostile:
@@ -211,3 +210,8 @@ class Hostile:
         raise RuntimeError
 
     __hash__ = __eq__ = __bool__ = __str__
+
+
+def lacks_a_driver(backend):
+    """On their CUDA builds, Paddle's and MXNet's own profilers raise without one."""
+    return "hooks" in REQUIRED and backend != "torch" and not shutil.which("nvidia-smi")

@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 from types import MethodType
+from typing import Protocol
 
 #: The special methods that users rely on, through `with` or a call.
 PROTOCOLS = {"__enter__", "__exit__", "__call__"}
@@ -56,7 +57,7 @@ def describe_members(cls, prefix=""):
 def describe(name, value):
     if inspect.isclass(value):
         yield name
-        if "__init__" in own_members(value):
+        if "__init__" in own_members(value) and Protocol not in value.__bases__:
             yield from describe_call(name, MethodType(value.__init__, value))
         yield from describe_members(value, f"{name}.")
     elif callable(value):

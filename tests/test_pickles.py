@@ -119,3 +119,28 @@ def test_tagged_models(framework, load, ranges):
         assert names_of(stored["optimizer"].step) == ["SGD"]
         stored["handler"].attach(engine := Engine(lambda engine, batch: batch))
         assert engine.run([1, 2]).output == 2
+
+
+@pytest.mark.parametrize("group", ["plain", pytest.param("torch", marks=pytest.mark.torch)])
+def test_new_pickles_name_one_private_module(group):
+    modules = set()
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    run(sys.executable, TESTS / "jobs/store_pickles.py", group, "now.pickle")
+    with open("now.pickle", "rb") as file:
+        Watching(file).load()
+    private = {name for name in modules if name.startswith("xprof_tags") and "_" in name[10:]}
+    # The integrations use the public API alone, and so keep their shared class where it was.
+    assert private - {"xprof_tags.compat.cuda_bind", "xprof_tags.integrations._loop"} == {
+        "xprof_tags._pickles"
+    }
+
+
+@pytest.mark.torch
+def test_a_stored_hook_loads_in_a_process_that_has_imported_nothing():
+    Path("hook.pickle").write_bytes(b"cxprof_tags_torch.layers\nbefore_forward\n.")
+    assert "before_forward" in run(sys.executable, "-m", "pickle", "hook.pickle").stdout

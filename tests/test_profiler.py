@@ -10,7 +10,7 @@ import pytest
 import xprof_tags
 from support import counts, profiler_on, timeline, trace_events
 from xprof_tags import Profiler, analysis
-from xprof_tags._router import ROUTER
+from xprof_tags._runtime.router import ROUTER
 
 
 def test_steps_count_on_across_epochs_and_the_empty_fetch_counts_nowhere():
@@ -72,7 +72,7 @@ def test_the_implicit_profiler_is_made_at_first_use_not_at_decoration(monkeypatc
     decorated = xprof_tags.range("late")(lambda: 7)
     monkeypatch.setenv("ENABLE_PROFILE", "1")
     assert decorated() == 7
-    ROUTER.window.close()
+    ROUTER.close(ROUTER.window)
     assert timeline(trace_events()) == ["<window>", "late"]
 
 

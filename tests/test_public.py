@@ -19,7 +19,8 @@ import xprof_tags
 from support import REQUIRED, TESTS, counts, rows, run
 from surface import describe_members
 from traces import kineto
-from xprof_tags import _config, analysis, cli, compat, integrations
+from xprof_tags import analysis, cli, compat, integrations
+from xprof_tags._settings import config
 
 FIXTURES = TESTS / "fixtures"
 #: The framework and the library that a module needs in order to be imported.
@@ -80,7 +81,7 @@ def test_what_annotate_layers_returns(kit):
 
 
 def test_settings_and_their_variables():
-    check("setting", [f"{key} {variable}" for key, (variable, _) in _config.FIELDS.items()])
+    check("setting", [f"{key} {variable}" for key, (variable, _) in config.FIELDS.items()])
 
 
 def test_commands_and_their_flags():

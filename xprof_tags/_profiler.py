@@ -1,24 +1,27 @@
-"""The `Profiler`, and the calls that it shares with the module."""
+"""The `Profiler`, and the calls that it shares with the package."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeVar, cast
+from typing import Any, NoReturn, SupportsIndex, TypeVar, cast
 
-from xprof_tags import _compilers, _stack
-from xprof_tags._base import environment, log
-from xprof_tags._config import Settings, resolve
-from xprof_tags._ranges import Color, Handle, Range
-from xprof_tags._router import MUTE, ROUTER, Router, whole
-from xprof_tags._stack import PUSHED, SKIPPED_PUSH, pop, thread
-from xprof_tags._window import Window
-
-if TYPE_CHECKING:
-    from xprof_tags._layers import LayerTags
+from xprof_tags._annotate import layers, objects
+from xprof_tags._annotate.layers import LayerTags
+from xprof_tags._base import compile_guard, environment, log, stack
+from xprof_tags._base.pickling import stored_in_pickles
+from xprof_tags._base.stack import PUSHED, thread
+from xprof_tags._runtime import closing
+from xprof_tags._runtime.ranges import Color, Range
+from xprof_tags._runtime.router import MUTE, ROUTER, Router, parse_step
+from xprof_tags._runtime.session import Handle, Listener
+from xprof_tags._runtime.window import State, Step, Window
+from xprof_tags._settings import config
 
 T = TypeVar("T")
+_UNRECORDED_PUSH = stack.placeholder(PUSHED)
 
 
 class Annotations:
@@ -28,49 +31,103 @@ class Annotations:
         self._router = router
 
     def range(self, name: object = None, color: Color = None) -> Range:
-        """A range, for `with`, for `async with` or as a decorator."""
-        if _compilers.compiling():
-            return _compilers.null(name)  # type: ignore[no-any-return]
-        source = self._router.source
+        """Make a range, for `with`, for `async with` or as a decorator.
+
+        Args:
+            name: Any object. A decorator's default is the name of what it decorates.
+            color: An int as 0xRRGGBB, `"#RRGGBB"`, or a name from `xprof_tags.colors`.
+
+        Returns:
+            The range. A `with` block is recorded if the window was open at this call. A decorated
+            function is recorded whenever the window is open.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> with prof.range("forward", "blue"):
+            ...     pass
+            >>> @prof.range("decode")
+            ... def decode(sample): ...
+        """
+        if compile_guard.compiling():
+            return compile_guard.null_range(name)  # type: ignore[no-any-return]
+        router = self._router
+        cache = router.ready_ranges if router.may_record[0] else router.idle_ranges
         try:
-            found = source.plain.get(name) if color is None else source.colored.get((name, color))
-        except Exception:  # unhashable
-            found = None
-        if found is not None:
-            return found
+            return cache[name if color is None else (name, color)]
+        except Exception:  # It isn't cached, or can't be hashed.
+            pass
         if type(name) is FunctionType:  # `@range` without its brackets
-            return source.range(None, color)(name)  # type: ignore[return-value]
-        return source.range(name, color)
+            return router.range(None, color)(name)  # type: ignore[return-value]
+        return router.range(name, color)
 
     def range_push(self, name: object, color: Color = None) -> None:
-        """Open a range on this thread, until `range_pop()`."""
-        if not _compilers.compiling():
-            source = self._router.source
-            if source.idle:
-                thread.stack.append(SKIPPED_PUSH)
-            else:
-                source.range(name, color).push()
+        """Open a range on this thread, until `range_pop()`.
+
+        Args:
+            name: Any object.
+            color: As for `range`.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> prof.range_push("forward")
+            >>> prof.range_pop()
+        """
+        if compile_guard.compiling():
+            return
+        router = self._router
+        if not router.may_record[0]:
+            thread.stack.append(_UNRECORDED_PUSH)
+        else:
+            router.range(name, color).push(PUSHED)
 
     def range_pop(self) -> None:
-        """Close this thread's newest pushed range."""
-        if not _compilers.compiling():
-            stack = thread.stack
-            if stack and stack[-1] is SKIPPED_PUSH:
-                del stack[-1]
-            elif stack and stack[-1][0] is PUSHED and (live := stack[-1][1]) is not None:
-                live.end(stack.pop())
-            else:
-                pop(PUSHED)
+        """Close the newest range that `range_push` opened on this thread.
+
+        With none open, it warns once and does nothing.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> prof.range_push("forward")
+            >>> prof.range_pop()
+        """
+        if compile_guard.compiling():
+            return
+        entries = thread.stack
+        if entries and entries[-1] is _UNRECORDED_PUSH:
+            del entries[-1]
+        else:
+            closing.close_range(PUSHED)
 
     def range_start(self, name: object, color: Color = None) -> object:
-        """Open a range that may overlap others. Returns the handle for `range_end()`."""
-        if _compilers.compiling():
+        """Open a range that may overlap others, and may end on another thread.
+
+        Args:
+            name: Any object.
+            color: As for `range`.
+
+        Returns:
+            The handle for `range_end`.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> handle = prof.range_start("upload")
+            >>> prof.range_end(handle)
+        """
+        if compile_guard.compiling():
             return None
-        return self._router.source.range(name, color).start()
+        return self._router.range(name, color).start()
 
     def range_end(self, handle: object) -> None:
-        """Close a range from `range_start()`, on any thread."""
-        if _compilers.compiling() or handle is None:
+        """Close a range from `range_start`, on any thread. A second call does nothing.
+
+        Args:
+            handle: What `range_start` returned.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> prof.range_end(prof.range_start("upload"))
+        """
+        if compile_guard.compiling() or handle is None:
             return
         if isinstance(handle, Handle):
             handle.end()
@@ -78,9 +135,17 @@ class Annotations:
             log.warn_once("handle", "range_end() takes what range_start() returned.")
 
     def mark(self, name: object, color: Color = None) -> None:
-        """Mark an instant."""
-        if not _compilers.compiling():
-            self._router.source.range(name, color).mark()
+        """Mark an instant.
+
+        Args:
+            name: Any object.
+            color: As for `range`.
+
+        Example:
+            >>> xprof_tags.Profiler().mark("checkpoint saved")
+        """
+        if not compile_guard.compiling():
+            self._router.range(name, color).mark()
 
     def annotate(
         self,
@@ -91,35 +156,90 @@ class Annotations:
         methods: str | Iterable[str] | None = None,
         recursive: bool = False,
     ) -> T:
-        """`obj` with a range around each call. Always use the return value.
+        """Put a range around each call of a function, a layer or another object.
 
-        That is a function's or a layer's call, an optimizer's `step`, a dataset's `__getitem__`,
-        or else the `methods`. `recursive` goes into lists and Compose-like chains.
+        Args:
+            obj: What to annotate. The range goes around a function's or a layer's call, an
+                optimizer's `step`, or a dataset's `__getitem__`.
+            name: The range's name. The default is the name of the function or class.
+            color: As for `range`.
+            methods: The methods to annotate instead. Several are named `name.method`.
+            recursive: Also annotate the members of a list, a Compose or a Sequential.
+
+        Returns:
+            The annotated object. Always use it: some objects are wrapped, and not changed in place.
+
+        Raises:
+            TypeError: `obj` has no such method, or its methods can't be replaced.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> sort = prof.annotate(sorted, "sort")
+            >>> sort([2, 1])
+            [1, 2]
         """
-        if _compilers.compiling():
+        if compile_guard.compiling():
             return obj
-        from xprof_tags._objects import annotate
-
-        return cast(T, annotate(obj, self._router, name, color, methods, recursive))
+        return cast(T, objects.annotate(obj, self._router, name, color, methods, recursive))
 
     def annotate_layers(
         self, model: object, *, depth: int | None = None, backward: bool = False
     ) -> LayerTags:
-        """Tag each layer down to `depth` with its dotted name, until the result's `remove()`."""
-        from xprof_tags._layers import LayerTags
+        """Tag a model with its class's name, and each of its layers with its dotted name.
 
-        return LayerTags(model, self._router, depth, backward)
+        Args:
+            model: A torch Module, a Paddle Layer or a Gluon Block.
+            depth: How many levels below the model to tag. The default is all.
+            backward: Also give each layer a `name.backward` range. It works on PyTorch only.
 
+        Returns:
+            An object whose `remove()` takes the tags off again. It is also a context manager.
 
-#: The module-level calls. They go to whichever profiler is current at each call.
-current = Annotations(ROUTER)
+        Raises:
+            TypeError: `model` isn't a layer of any framework.
+            ValueError: `depth` is negative, or isn't a whole number.
+
+        Example:
+            >>> with prof.annotate_layers(model, depth=2):  # doctest: +SKIP
+            ...     model(batch)
+        """
+        return layers.annotate_layers(model, self._router, depth, backward)
 
 
 class Profiler(Annotations):
     """Annotates a training loop, and captures a window of its steps.
 
-    A setting that isn't given here comes from the environment, then from `xprof_tags.toml`.
-    A wrong one raises `ConfigError`. After that, nothing raises.
+    A setting that isn't given here comes from its environment variable, or else from the file
+    `xprof_tags.toml`. A new Profiler closes the one before it. After the constructor, trouble with
+    profiling is logged once on the `xprof_tags` logger, and is never raised.
+
+    Args:
+        enabled: Whether to profile (`ENABLE_PROFILE`). By default it is on only when an NVTX tool,
+            such as nsys, is attached.
+        start_step: The window's first step (`PROFILE_START_STEP`), or `"manual"` to wait for
+            `start()`. By default the window opens at the first range or step.
+        stop_step: The first step after the window (`PROFILE_STOP_STEP`).
+        backend: `"auto"`, `"torch"`, `"paddle"`, `"mxnet"`, `"nvtx"` or a plug-in's name
+            (`XPROF_TAGS_BACKEND`).
+        record: `"none"`, or any of `"trace"`, `"framework"` and `"cprofile"`
+            (`XPROF_TAGS_RECORD`). The default is `"trace"`, unless a tool is attached.
+        output_dir: The folder for the recorders' files (`XPROF_TAGS_OUTPUT_DIR`). The default is
+            `xprof_out`.
+        ranks: The ranks that record, such as `0` or `"0,4-7"` (`XPROF_TAGS_RANKS`). The default
+            is all.
+        auto_color: Give ranges that have no colour one from their name (`XPROF_TAGS_AUTO_COLOR`).
+        operators: Turn on the framework's NVTX range for each operator (`XPROF_TAGS_OPERATORS`).
+        sync: Wait for the device at both ends of each range (`XPROF_TAGS_SYNC`).
+
+    Raises:
+        ConfigError: A setting is unknown or invalid.
+
+    Example:
+        >>> from xprof_tags import Profiler
+        >>> with Profiler(start_step=10, stop_step=20) as prof:
+        ...     for step, batch in prof.steps(range(30)):
+        ...         with prof.range("forward"):
+        ...             pass
     """
 
     def __init__(
@@ -137,7 +257,8 @@ class Profiler(Annotations):
         sync: bool | str | None = None,
         **unknown: NoReturn,
     ) -> None:
-        settings, origins = resolve(
+        global _newest_installed
+        settings, origins = config.resolve(
             {
                 "enabled": enabled,
                 "start_step": start_step,
@@ -152,115 +273,195 @@ class Profiler(Annotations):
                 **unknown,
             }
         )
-        self._window = ROUTER.make_window(settings, origins.get("backend"))
-        self._window.owner = self
-        self._last_setup: int | None = None
+        window = ROUTER.make_window(settings, origins.get("backend", ""))
+        is_current = ROUTER.install(window)
+        self._attach(ROUTER if is_current else MUTE, window)
+        if is_current:
+            _newest_installed = self
+
+    def _attach(self, router: Router, window: Window) -> None:
+        self._router = router
+        self._window = window
+        self._last_setup_step: int | None = None
         self._next_step = 0
-        super().__init__(ROUTER if ROUTER.install(self._window) else MUTE)
 
     def profile_setup(self, step: SupportsIndex) -> bool:
-        """Start `step` and move the window. True when the script may stop.
+        """Begin a step, and open or close the window for it.
 
-        That is on the first step past the window, and only if `enabled` was set to true. Neither
-        `ranks` nor an attached tool changes the answer: a rank that left alone would hang the job.
+        Args:
+            step: The step's number. A lower one than before begins a new pass.
+
+        Returns:
+            True if the script may stop. That is on the first step past the window, and only if
+            `enabled` was set to true. Every rank gets the same answer, whatever `ranks` says,
+            because a rank that left alone would hang the job.
+
+        Example:
+            >>> prof = xprof_tags.Profiler(start_step=10, stop_step=20)
+            >>> for step in range(100):
+            ...     if prof.profile_setup(step):
+            ...         break
         """
-        if _compilers.compiling():
+        if compile_guard.compiling():
             return False
-        window = self._window
-        if window.settings.enabled is False or (number := whole(step)) is None:
+        settings = self._window.settings
+        if settings.enabled is False or (number := parse_step(step)) is None:
             return False
-        previous, self._last_setup = self._last_setup, number
+        previous, self._last_setup_step = self._last_setup_step, number
         self._begin_step(number)
-        stop = window.settings.stop_step
-        if not window.settings.enabled or stop is None or previous is None:
+        if not settings.enabled or settings.stop_step is None or previous is None:
             return False
-        return previous < stop <= number
+        return previous < settings.stop_step <= number
 
-    def _begin_step(self, step: int) -> None:
+    def _begin_step(self, number: int) -> Step | None:
         window = self._window
-        self._next_step = step + 1
-        if window.on:
-            if window.follows_tags:
-                window.follows_tags = False
-                ROUTER.lead()
-                ROUTER.refresh()
-            window.move(step)
-        elif window.closed and window.settings.enabled and ROUTER.window is not window:
+        self._next_step = number + 1
+        if window.state is State.CLOSED and window.settings.enabled and ROUTER.window is not window:
             log.warn_once(
                 "replaced",
                 "A step was reported to a Profiler that a newer one has replaced, so it moves no "
                 "window. Report steps to the newest Profiler.",
             )
+        return ROUTER.begin_step(window, number)
 
     def end_step(self, *, discard: bool = False) -> None:
-        """End the step now, so that what follows, such as validation, is no part of it.
+        """End the step now, so that what follows, such as validation, isn't a part of it.
 
-        `discard` keeps it out of reports: it is for a step whose fetch found no batch.
+        Args:
+            discard: Keep the step out of reports. This is for a step whose fetch found no batch.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> done = prof.profile_setup(0)
+            >>> prof.end_step()
         """
-        if not _compilers.compiling():
-            self._window.end_step(self._window.step, empty=discard)
+        if not compile_guard.compiling():
+            ROUTER.end_step(self._window, self._window.step, discard=discard)
 
     def profile_tag(self, step: SupportsIndex, msg: object, color: Color = None) -> Range:
-        """The range `Iter-{step}-{msg}`, if the window is open and `step` is within its bounds."""
-        if _compilers.compiling():
-            return _compilers.null(step)  # type: ignore[no-any-return]
+        """Make the range `Iter-{step}-{msg}`.
+
+        It is recorded if the window is open and `step` is within its bounds. Until `profile_setup`
+        or `steps` is used, the steps of tags move the window.
+
+        Args:
+            step: The step's number.
+            msg: The tag's name, which may be any object.
+            color: As for `range`.
+
+        Returns:
+            The range, as from `range`.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> with prof.profile_tag(12, "forward"):
+            ...     pass
+        """
+        if compile_guard.compiling():
+            return compile_guard.null_range(step)  # type: ignore[no-any-return]
         router = self._router
-        if not router.ignores_tags:
-            return router.tag(step, msg, color)
-        found = router.shut.plain.get(msg) if color is None and type(msg) is str else None
-        return found or router.shut.range(msg, color)
+        if router.may_record[0] or (router.follows_tags and step is not router.last_tag_step):
+            return router.profile_tag(step, msg, color)
+        try:
+            return router.idle_ranges[msg if color is None else (msg, color)]
+        except Exception:  # It isn't cached, or can't be hashed.
+            return router.idle_range(msg, color)
 
     def profile_tag_push(self, step: SupportsIndex, msg: object, color: Color = None) -> None:
-        """`profile_tag`, until `profile_tag_pop()`."""
-        if not _compilers.compiling():
-            self.profile_tag(step, msg, color).push()
+        """Open the range of `profile_tag`, until `profile_tag_pop()`.
 
-    profile_tag_pop = Annotations.range_pop
+        Args:
+            step: The step's number.
+            msg: The tag's name, which may be any object.
+            color: As for `range`.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> prof.profile_tag_push(12, "forward")
+            >>> prof.profile_tag_pop()
+        """
+        if not compile_guard.compiling():
+            self.profile_tag(step, msg, color).push(PUSHED)
+
+    def profile_tag_pop(self) -> None:
+        """Close the newest range that `profile_tag_push` or `range_push` opened on this thread.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> prof.profile_tag_push(12, "forward")
+            >>> prof.profile_tag_pop()
+        """
+        self.range_pop()
 
     def steps(self, iterable: Iterable[T], start: int | None = None) -> Iterator[tuple[int, T]]:
-        """Yield `(step, item)`, starting a step before each fetch and tagging the fetch `data`.
+        """Loop over batches. A step begins before each fetch, and the fetch is tagged `data`.
 
-        With no `start`, the count goes on from the last step. The loop is never cut short.
+        The loop is never cut short, even when the window has closed.
+
+        Args:
+            iterable: A data loader, or any other iterable.
+            start: The first step's number. By default the count goes on from the last step, so
+                that it runs across epochs.
+
+        Yields:
+            Pairs of the step's number and the item.
+
+        Example:
+            >>> list(xprof_tags.Profiler().steps("ab"))
+            [(0, 'a'), (1, 'b')]
         """
-        step = None if start is None else whole(start)
-        step = self._next_step if step is None else step
-        iterator = None
+        number = None if start is None else parse_step(start)
+        number = self._next_step if number is None else number
+        iterator = step = None
         try:
             while True:
-                self._begin_step(step)
+                step = self._begin_step(number)
                 try:
                     with self.range("data"):
-                        # In here, because a loader starts its workers in `iter`.
+                        # `iter` is inside the range, because a loader starts its workers there.
                         iterator = iter(iterable) if iterator is None else iterator
                         item = [next(iterator)]
                 except StopIteration:
-                    self._window.end_step(step, empty=True)
-                    self._next_step = step
+                    ROUTER.end_step(self._window, step, discard=True)
+                    self._next_step = number
                     return
-                yield step, item.pop()  # popped, so that no batch is kept alive here
-                step += 1
+                yield number, item.pop()  # Popped, so that no local variable keeps a batch alive.
+                number += 1
         finally:
-            self._window.end_step(step)
+            ROUTER.end_step(self._window, step)
 
     def start(self) -> None:
-        """Open the window now, until `stop()` or until the run reaches `stop_step`."""
-        if not _compilers.compiling() and self._window.on:
-            ROUTER.lead()
-            self._window.start()
+        """Open the window now, until `stop()` or until the run reaches `stop_step`.
+
+        Example:
+            >>> prof = xprof_tags.Profiler(start_step="manual")
+            >>> prof.start()
+            >>> prof.stop()
+        """
+        if not compile_guard.compiling():
+            ROUTER.start(self._window)
 
     def stop(self) -> None:
-        """Close the window, until `start()` or a lower step."""
-        if not _compilers.compiling() and self._window.on:
-            self._window.stop()
+        """Close the window, until `start()` or until a lower step begins a new pass.
+
+        Example:
+            >>> prof = xprof_tags.Profiler(start_step="manual")
+            >>> prof.start()
+            >>> prof.stop()
+        """
+        if not compile_guard.compiling():
+            ROUTER.stop(self._window)
 
     def close(self) -> None:
-        """End what is open and finish the files. Harmless twice, and also done at exit."""
-        window = self._window
-        if window.on:
-            _stack.end_early(lambda live: live.session.settings is window.settings)
-            if ROUTER.follower is None:
-                window.explain_if_empty()
-            window.close()
+        """End the ranges that are open, and finish the files.
+
+        A second call does nothing. Leaving a `with Profiler()` block calls it, and so does exiting.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> prof.close()
+        """
+        ROUTER.close(self._window)
 
     def __enter__(self) -> Profiler:
         return self
@@ -269,50 +470,93 @@ class Profiler(Annotations):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # For a dataset that holds a profiler, and for the arguments of `mp.spawn`.
-        return _unpickle, (self._router, self._window.settings)
+        # A dataset may hold a profiler, and so may the arguments of `mp.spawn`.
+        return restore_profiler, (self._router, self._window.settings)
 
     def __deepcopy__(self, memo: object) -> Profiler:
         return self
 
     @property
     def active(self) -> bool:
-        """Whether the window is open, or will be for the first range."""
-        if ROUTER.follower is not None:
-            return self._router.source.wake() is not None
-        window = self._window
-        return window.session is not None or (window.waiting and window.rank_wanted())
+        """Whether the window is open, or will be opened by the first range.
+
+        Example:
+            >>> xprof_tags.Profiler(enabled=False).active
+            False
+        """
+        if ROUTER.in_worker:
+            return self._router.ensure_session() is not None
+        return self._window.is_open_or_ready()
 
     @property
     def backend(self) -> str:
-        """The backend's name. While `auto` is undecided, the one that it would pick now."""
-        return self._window.backend_name()
+        """The backend's name. While `auto` is undecided, it is the one that would be picked now.
+
+        Example:
+            >>> xprof_tags.Profiler(backend="nvtx").backend
+            'nvtx'
+        """
+        window = self._window
+        if window.is_on or window.has_opened:
+            return window.backend.preview().backend.name
+        return window.backend.name_without_loading()
 
     def describe(self) -> str:
-        """For people: the window, and which hooks are live, have failed or are untried."""
+        """Describe the window, and which hooks are live, have failed or are untried.
+
+        Returns:
+            A few lines for people to read. Their form may change.
+
+        Example:
+            >>> print(xprof_tags.Profiler(enabled=False).describe())
+            Profiling is off. Set ENABLE_PROFILE=1, or run under nsys, to turn it on.
+        """
         window = self._window
-        if not window.on and not window.has_opened:
+        if not window.is_on and not window.has_opened:
             return "Profiling is off. Set ENABLE_PROFILE=1, or run under nsys, to turn it on."
         lines = [
             f"backend: {self.backend}",
             f"window: {window.describe()}, now {'open' if self.active else 'shut'}",
             f"NVTX tool: {'attached' if environment.tool_attached() else 'none'}",
         ]
-        lines += [f"{kind}, by {hook}: {status}" for kind, hook, status in window.hooks.statuses()]
+        statuses = window.backend.preview().statuses()
+        lines += [f"{kind}, by {emitter}: {status}" for kind, emitter, status in statuses]
         return "\n".join(lines)
 
 
-def _unpickle(router: Router, settings: Settings) -> Profiler:
-    """A copy annotates for the current profiler. In a child process with none, it is that one."""
+_newest_installed: Profiler | None = None
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Tell `listener` of every range, except those of a Profiler that has `enabled=False`."""
+    newest = _newest_installed
+    with ExitStack() as undo:
+        is_current = newest is not None and newest._window is ROUTER.window
+        if newest is not None and is_current and newest._window.settings.enabled is False:
+            undo.callback(setattr, newest, "_router", newest._router)
+            newest._router = MUTE
+        undo.enter_context(ROUTER.listening(listener))
+        yield
+
+
+@stored_in_pickles
+def restore_profiler(router: Router, settings: config.Settings) -> Profiler:
+    """Unpickle a Profiler.
+
+    The copy annotates for the current profiler. In a child process, it becomes the current one.
+    """
+    window = ROUTER.window
+    if window is None or window.settings != settings:
+        if ROUTER.in_worker and router is ROUTER:
+            window = ROUTER.make_window(settings, "a pickled Profiler")
+            ROUTER.install(window)
+        else:
+            window = Window(settings, on=False)
     profiler = Profiler.__new__(Profiler)
-    profiler._router = router
-    profiler._last_setup, profiler._next_step = None, 0
-    current_window = ROUTER.window
-    if current_window is not None and current_window.settings == settings:
-        profiler._window = current_window
-    elif ROUTER.follower is not None and router is ROUTER:
-        profiler._window = ROUTER.make_window(settings)
-        ROUTER.install(profiler._window)
-    else:
-        profiler._window = Window(ROUTER, settings, on=False)
+    profiler._attach(router, window)
     return profiler
+
+
+# Pickles from the first release use this name.
+_unpickle = restore_profiler

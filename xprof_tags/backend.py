@@ -1,57 +1,127 @@
-"""The contract between the facade and a framework."""
+"""The contract between the library and a framework.
+
+The three built-in backends use this module and `colors`, and nothing else. So a plug-in can do all
+that they do.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
-from xprof_tags._fallbacks import Unavailable
+__all__ = [
+    "Backend",
+    "BackwardRange",
+    "BackwardWatch",
+    "FrameworkProfiler",
+    "LayerHooks",
+    "Unavailable",
+]
 
-if TYPE_CHECKING:
-    from xprof_tags._layers import Tagger
-    from xprof_tags.recorders.framework import NativeProfiler
+
+class Unavailable(Exception):
+    """Raised by a backend that can't do something here. The message is shown to the user.
+
+    Example:
+        >>> from xprof_tags.backend import Unavailable
+        >>> str(Unavailable("operator ranges need a CUDA build"))
+        'operator ranges need a CUDA build'
+    """
 
 
 class Backend:
-    """All that the facade asks of one framework. Subclass it and override what yours can do.
+    """All that the library asks of one framework. Subclass it, and override what yours can do.
 
-    A hook may raise. The facade then says so once, and sends that event and the later ones
-    through its fallback. Hooks that aren't overridden go to the fallback without a word.
-    Names arrive as clean text, and colours as 0xRRGGBB or None.
+    Every method is optional. If an NVTX or CUDA-profiler hook raises, the library warns once and
+    sends that event and the later ones through a fallback. A hook that isn't overridden takes the
+    fallback silently. Names arrive as clean text, and colours as 0xRRGGBB or None.
+
+    Attributes:
+        name: What `Profiler.backend` and the trace call this backend. It defaults to the name of
+            the plug-in's entry point.
+        has_color: Whether the hooks draw colours. If not, coloured events go through the `nvtx`
+            package.
+        default_color: The colour of ranges that were given none.
+        deferred_errors: Errors of the user's own queued work. `synchronize` may raise them, and
+            they are passed on to the user.
+        profiler_is_thread_local: Whether the framework's profiler and its operator ranges must be
+            stopped by the thread that started them.
+
+    Example:
+        >>> from xprof_tags import Backend
+        >>> class PrintingBackend(Backend):
+        ...     def range_push(self, name, color):
+        ...         print("push", name)
+        ...
+        ...     def range_pop(self):
+        ...         print("pop")
     """
 
-    #: What `Profiler.backend` and the trace call this backend.
     name: str = "nvtx"
-    #: Whether the hooks draw colours. If not, coloured events go through the `nvtx` package.
     has_color: bool = False
-    #: The colour of ranges that were given none.
     default_color: int | None = None
-    #: Errors of the user's own queued work, which `synchronize` consumes and so must pass on.
     deferred_errors: tuple[type[Exception], ...] = ()
+    profiler_is_thread_local: bool = False
+
+    # NVTX and the CUDA profiler
 
     def has_hooks(self) -> bool:
-        """Whether this build should have working NVTX hooks, judged without calling one."""
+        """Return whether this build should have working NVTX hooks, without calling one."""
         return True
 
     def range_push(self, name: str, color: int | None) -> None:
-        """Open a range on this thread's NVTX stack."""
+        """Open a range on this thread's NVTX stack.
+
+        Args:
+            name: The range's name.
+            color: Its colour as 0xRRGGBB, or None.
+        """
         raise NotImplementedError
+
+    def prepare_push(self, color: int | None) -> Callable[[str], object]:
+        """Bind `range_push` to a colour. The result is kept, and called for each range.
+
+        Override it to return the framework's own function, which saves Python calls.
+
+        Args:
+            color: The colour as 0xRRGGBB, or None.
+
+        Returns:
+            A function that takes a name, and does what `range_push(name, color)` does.
+        """
+        return lambda name: self.range_push(name, color)
 
     def range_pop(self) -> None:
         """Close this thread's innermost range."""
         raise NotImplementedError
 
     def range_start(self, name: str, color: int | None) -> object:
-        """Open a range that may overlap others, and return what `range_end` needs."""
+        """Open a range that may overlap others.
+
+        Args:
+            name: The range's name.
+            color: Its colour as 0xRRGGBB, or None.
+
+        Returns:
+            The handle that `range_end` needs.
+        """
         raise NotImplementedError
 
     def range_end(self, handle: object) -> None:
-        """Close a range from `range_start`, on any thread."""
+        """Close a range from `range_start`, on any thread.
+
+        Args:
+            handle: What `range_start` returned.
+        """
         raise NotImplementedError
 
     def mark(self, name: str, color: int | None) -> None:
-        """Emit an instant."""
+        """Mark an instant.
+
+        Args:
+            name: The mark's name.
+            color: Its colour as 0xRRGGBB, or None.
+        """
         raise NotImplementedError
 
     def profiler_start(self) -> None:
@@ -62,44 +132,217 @@ class Backend:
         """Call the framework's `cudaProfilerStop`."""
         raise NotImplementedError
 
+    # The framework's state
+
     def synchronize(self) -> None:
         """Wait for the work that the device or engine has queued."""
 
     def is_tracing(self) -> bool:
-        """Whether this thread is running Python once to build a graph, not to compute."""
+        """Return whether this thread is running Python code to build a graph, not to compute."""
         return False
 
     def rank(self) -> int | None:
-        """This process's rank, if the framework knows it better than the environment."""
+        """Return this process's rank, if the framework knows it better than the environment."""
         return None
+
+    # Layers
 
     def children(self, layer: Any) -> Mapping[str, object] | None:
-        """A layer's own sub-layers by name, or None if it is no layer of this framework."""
+        """List a layer's own sub-layers, for `annotate_layers`.
+
+        Args:
+            layer: Any object.
+
+        Returns:
+            The sub-layers by name, or None if `layer` isn't a layer of this framework.
+        """
         return None
 
-    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
-        """Start the framework's own profiler. It calls `make_way` if the user starts another."""
+    def layer_hooks(self) -> LayerHooks | None:
+        """Return the framework's layer hooks. With None, layers are tagged by subclassing them."""
+        return None
+
+    # The framework's own profiler
+
+    def start_framework_profiler(self) -> FrameworkProfiler:
+        """Start the framework's own profiler, for `record="framework"`.
+
+        Returns:
+            The running profiler.
+
+        Raises:
+            Unavailable: There is none, or the program's own is running.
+        """
         raise Unavailable(f"the {self.name} backend has no profiler of its own")
 
-    def _operator_ranges(self, make_way: Callable[[], None]) -> Callable[[], None]:
-        """Turn on NVTX ranges for operators. Returns what turns them off."""
+    def start_operator_ranges(self) -> Callable[[], None]:
+        """Turn on an NVTX range for each operator, for the `operators` setting.
+
+        Returns:
+            The function that turns them off. It is also called in a forked child.
+
+        Raises:
+            Unavailable: This framework or this build has no such switch.
+        """
         raise Unavailable(f"the {self.name} backend has no switch for operator ranges")
 
-    def _owns_its_class(self, layer: Any) -> bool:
-        """Whether the framework rewrites this layer's class, so that it can't take a subclass."""
+    def profiler_entry_points(self) -> Sequence[tuple[object, str]]:
+        """List the functions through which a program starts the framework's profiler itself.
+
+        Two profilers can't run at once. While ours runs, the library wraps these functions, and
+        stops ours when one is called.
+
+        Returns:
+            Pairs of a module or class and the name of a function in it.
+        """
+        return ()
+
+
+class FrameworkProfiler(Protocol):
+    """A framework's own profiler that is running, from `Backend.start_framework_profiler`.
+
+    Example:
+        >>> import pathlib
+        >>> class EmptyProfiler:
+        ...     def begin_range(self, name):
+        ...         return lambda: None
+        ...
+        ...     def stop(self, path):
+        ...         if path:
+        ...             pathlib.Path(path).write_text('{"traceEvents": []}')
+        ...
+        ...     def stop_in_forked_child(self):
+        ...         pass
+    """
+
+    def begin_range(self, name: str) -> Callable[[], object]:
+        """Open a range. Ranges nest, and are all on the thread that started the profiler.
+
+        Args:
+            name: At most 100 ASCII characters, none of which needs escaping in JSON.
+
+        Returns:
+            The function that closes the range.
+        """
+
+    def stop(self, path: str | None) -> None:
+        """Stop, and write a Chrome trace.
+
+        Args:
+            path: The file to write, or None to write none. Its times count from the epoch, or
+                from its `baseTimeNanoseconds`.
+        """
+
+    def stop_in_forked_child(self) -> None:
+        """Stop collecting events in this forked copy, without writing a file or using a GPU."""
+
+
+class BackwardRange(Protocol):
+    """The range for one layer call's backward pass, which `LayerHooks.watch_backward` is given.
+
+    Example:
+        >>> def run_backward(backward_range, node):
+        ...     backward_range.open()
+        ...     node()
+        ...     backward_range.close()
+    """
+
+    def open(self) -> None:
+        """Open the range on this thread."""
+
+    def close(self) -> None:
+        """Close it, on the same thread. It does nothing if the range isn't open."""
+
+
+class BackwardWatch(Protocol):
+    """Follows one forward call of a layer, in order to find its part of the backward pass.
+
+    Example:
+        >>> class OutputWatch:
+        ...     def __init__(self, backward_range):
+        ...         self.backward_range = backward_range
+        ...
+        ...     def finish(self, output):
+        ...         output.register_hook(lambda gradient: self.backward_range.open())
+    """
+
+    def finish(self, output: object) -> None:
+        """Hook the graph that the forward call has built.
+
+        Args:
+            output: What the layer returned, or None if it raised.
+        """
+
+
+class LayerHooks:
+    """Tags layers through the framework's hooks, so that they keep their classes.
+
+    Attributes:
+        supports_backward: Whether `watch_backward` works.
+
+    Example:
+        >>> from xprof_tags.backend import LayerHooks
+        >>> class ListHooks(LayerHooks):
+        ...     def add(self, layer, before, after):
+        ...         layer.hooks.append((before, after))
+        ...
+        ...     def remove(self, layer, before, after):
+        ...         layer.hooks[:] = [pair for pair in layer.hooks if pair != (before, after)]
+    """
+
+    supports_backward: bool = False
+
+    def can_hook(self, layer: Any, ancestors: Sequence[object]) -> bool:
+        """Return whether hooks work on a layer, and leave its results unchanged.
+
+        Args:
+            layer: A layer of this framework.
+            ancestors: The layers around it, outermost first.
+        """
+        return True
+
+    def must_hook(self, layer: Any) -> bool:
+        """Return whether the framework rewrites a layer's class, so that it can't be subclassed.
+
+        Args:
+            layer: Any object.
+        """
         return False
 
-    def _tagger(self, backward: bool) -> Tagger:
-        from xprof_tags._layers import Tagger
+    def add(self, layer: Any, before: Callable[..., None], after: Callable[..., None]) -> None:
+        """Register a pair of hooks. Both can be pickled with the layer.
 
-        return Tagger(backward)
+        Args:
+            layer: A layer of this framework.
+            before: To be called as `before(layer, inputs)` when a forward call begins.
+            after: To be called as `after(layer, inputs, output)` when it ends, or fails.
+        """
+        raise NotImplementedError
 
-    def _bind(self, hook: str, name: str, color: int | None) -> Callable[[], Any]:
-        """A hook with its arguments made ready. The call is kept, and used for every range."""
-        return partial(getattr(self, hook), name, color)
+    def remove(self, layer: Any, before: Callable[..., None], after: Callable[..., None]) -> None:
+        """Remove the hooks that `add` registered, if there are any.
+
+        Args:
+            layer: The layer that was given to `add`, a copy of it, or one with no hooks.
+            before: The first hook.
+            after: The second hook.
+        """
+        raise NotImplementedError
+
+    def watch_backward(self, backward_range: BackwardRange, outer: Any) -> BackwardWatch:
+        """Start to follow a forward call that is about to run.
+
+        Args:
+            backward_range: The range to hold open while this call's gradients are computed.
+            outer: What this method returned for the layer call around this one, or None.
+
+        Returns:
+            The object to tell when the call has ended.
+        """
+        raise NotImplementedError
 
 
 def _overrides(backend: Backend, method: str) -> bool:
-    """Whether `backend` has a `method` of its own."""
+    """Whether `backend` has its own version of `method`."""
     found = getattr(backend, method)
     return getattr(found, "__func__", found) is not getattr(Backend, method)

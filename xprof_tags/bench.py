@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from xprof_tags import _config, _registry
+from xprof_tags._settings import config, registry
 
 __all__ = ["Comparison", "Timing", "compare"]
 
@@ -122,8 +122,8 @@ def compare(
                 "Pass a function that takes no arguments, such as a lambda."
             )
         case()  # Warm up, because the first call may import, allocate or compile.
-    chosen = _config.resolve({"backend": backend})[0].backend
-    engines = _registry.imported() if chosen == "auto" else [_registry.load(chosen)]
+    chosen = config.resolve({"backend": backend})[0].backend
+    engines = registry.backends_in_use() if chosen == "auto" else [registry.load(chosen)]
 
     def synchronize() -> None:
         for engine in engines:

@@ -1,4 +1,8 @@
-"""The palette that all backends share: MXNet's, as 0xRRGGBB ints."""
+"""The palette that all backends share. It is MXNet's, as 0xRRGGBB ints.
+
+Wherever a colour is taken, it may be one of these, its name in any case, any other int, or a
+string such as `"#2AA198"`.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,8 @@ import operator as _operator
 import zlib as _zlib
 from typing import Any as _Any
 
-from xprof_tags._base import log, names
+from xprof_tags._base import log as _log
+from xprof_tags._base import names as _names
 
 RED = 0xFF0000
 GREEN = 0x00FF00
@@ -25,13 +30,25 @@ _VALUES = tuple(_PALETTE.values())
 
 
 def for_name(name: object) -> int:
-    """A palette colour for `name`, the same in every process and at every step."""
-    stem = names.split_step(names.text(name))[1].partition("{")[0]
+    """Pick a palette colour for a name. It is the same in every process and at every step.
+
+    Args:
+        name: A range's name. A leading `Iter-N-`, and anything from a `{` on, is ignored.
+
+    Returns:
+        The colour as 0xRRGGBB.
+
+    Example:
+        >>> from xprof_tags import colors
+        >>> colors.for_name("Iter-3-forward") == colors.for_name("forward")
+        True
+    """
+    stem = _names.split_step(_names.text(name))[1].partition("{")[0]
     return _VALUES[_zlib.crc32(stem.encode()) % len(_VALUES)]
 
 
 def _parse(color: _Any) -> int | None:
-    """A user's colour as 0xRRGGBB. A bad one is dropped, with one warning."""
+    """A user's colour as 0xRRGGBB. An invalid one gives None, and one warning."""
     if color is None:
         return None
     try:
@@ -45,9 +62,9 @@ def _parse(color: _Any) -> int | None:
             return value & 0xFFFFFF
     except Exception:
         pass
-    log.warn_once(
+    _log.warn_once(
         "color",
-        f"{names.text(color)!r} is not a colour, so its range has none. Use an int such as "
+        f"{_names.text(color)!r} is not a colour, so its range has none. Use an int such as "
         f"0x2AA198, '#RRGGBB' or one of {', '.join(_PALETTE)}.",
     )
     return None

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mxnet
 
 from xprof_tags import colors
-from xprof_tags.backend import Backend
-
-if TYPE_CHECKING:
-    from xprof_tags.recorders.framework import NativeProfiler
+from xprof_tags.backend import Backend, FrameworkProfiler
+from xprof_tags_mxnet import profilers
 
 _VERSION_2 = not mxnet.__version__.startswith("1.")
 if _VERSION_2:
-    import mxnet.cuda  # `import mxnet` leaves it out
+    import mxnet.cuda  # `import mxnet` doesn't import it.
 
 
 def _cuda() -> Any:
@@ -27,6 +26,12 @@ def _cuda() -> Any:
 
 
 class MXNetBackend(Backend):
+    """Emits through `mxnet.cuda`, which came with MXNet 2.
+
+    Example:
+        >>> prof = xprof_tags.Profiler(backend="mxnet")  # doctest: +SKIP
+    """
+
     name = "mxnet"
     has_color = True
     default_color = colors.ORANGE
@@ -37,7 +42,10 @@ class MXNetBackend(Backend):
         return _VERSION_2 and mxnet.runtime.Features().is_enabled("CUDA")
 
     def range_push(self, name: str, color: int | None) -> None:
-        _cuda().nvtx.range_push(name, color)  # it adds the alpha itself
+        _cuda().nvtx.range_push(name, color)  # MXNet adds the alpha itself.
+
+    def prepare_push(self, color: int | None) -> Callable[[str], object]:
+        return partial(_cuda().nvtx.range_push, color=color)
 
     def range_pop(self) -> None:
         _cuda().nvtx.range_pop()
@@ -67,7 +75,8 @@ class MXNetBackend(Backend):
         # MXNet 2 holds weak references to them.
         return {name: child() if _VERSION_2 else child for name, child in layer._children.items()}
 
-    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
-        from xprof_tags_mxnet.profilers import MXNetProfiler
+    def start_framework_profiler(self) -> FrameworkProfiler:
+        return profilers.MXNetProfiler()
 
-        return MXNetProfiler(make_way)
+    def profiler_entry_points(self) -> Sequence[tuple[object, str]]:
+        return profilers.ENTRY_POINTS

@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import paddle
 from paddle.base import core
 from paddle.base.dygraph.base import in_to_static_mode
 
-from xprof_tags._fallbacks import Unavailable
-from xprof_tags.backend import Backend
-
-if TYPE_CHECKING:
-    from xprof_tags.recorders.framework import NativeProfiler
+from xprof_tags.backend import Backend, FrameworkProfiler, Unavailable
+from xprof_tags_paddle import profilers
 
 
 class PaddleBackend(Backend):
-    """Calls `core` directly: Paddle 2.6 has no `paddle.cuda`, and in 3 that only wraps `core`."""
+    """Emits through `paddle.base.core`. Paddle 2.6 has no `paddle.cuda`, and 3's only wraps `core`.
+
+    Example:
+        >>> prof = xprof_tags.Profiler(backend="paddle")  # doctest: +SKIP
+    """
 
     name = "paddle"
+
+    def __init__(self) -> None:
+        if self.has_hooks():  # A method that called this would add a Python call to every range.
+            self.range_pop = core.nvprof_nvtx_pop  # type: ignore[method-assign]
 
     def has_hooks(self) -> bool:
         return hasattr(core, "nvprof_nvtx_push")
 
     def range_push(self, name: str, color: int | None) -> None:
-        core.nvprof_nvtx_push(name)  # always green
+        core.nvprof_nvtx_push(name)  # Paddle draws every range in green.
+
+    def prepare_push(self, color: int | None) -> Callable[[str], object]:
+        push: Callable[[str], object] = core.nvprof_nvtx_push
+        return push
 
     def range_pop(self) -> None:
         core.nvprof_nvtx_pop()
@@ -41,21 +50,20 @@ class PaddleBackend(Backend):
             paddle.device.synchronize()
 
     def is_tracing(self) -> bool:
-        # Not `not in_dynamic_mode()`: a script that calls `enable_static()` is in that state
+        # Static mode alone doesn't count: a script that calls `enable_static()` is in that mode
         # for its whole training loop.
         return bool(in_to_static_mode())
 
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, paddle.nn.Layer) else None
 
-    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
-        from xprof_tags_paddle.profilers import PaddleProfiler
+    def start_framework_profiler(self) -> FrameworkProfiler:
+        return profilers.PaddleProfiler()
 
-        return PaddleProfiler(make_way)
-
-    def _operator_ranges(self, make_way: Callable[[], None]) -> Callable[[], None]:
-        from xprof_tags_paddle.profilers import operator_ranges
-
+    def start_operator_ranges(self) -> Callable[[], None]:
         if not self.has_hooks():
             raise Unavailable("operator ranges need a CUDA build of paddle")
-        return operator_ranges()
+        return profilers.start_operator_ranges()
+
+    def profiler_entry_points(self) -> Sequence[tuple[object, str]]:
+        return profilers.ENTRY_POINTS

@@ -2,47 +2,57 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable
 
 import paddle
 from paddle import profiler
 from paddle.base import core
 
-from xprof_tags._fallbacks import Unavailable
-from xprof_tags.recorders.framework import ahead_of
+from xprof_tags.backend import Unavailable
+
+ENTRY_POINTS = ((profiler.Profiler, "__init__"),)
 
 
 class PaddleProfiler:
-    def __init__(self, make_way: Callable[[], None]) -> None:
+    def __init__(self) -> None:
+        self._uses_gpu = paddle.get_device().startswith("gpu")
         targets = [profiler.ProfilerTarget.CPU]
-        targets += [profiler.ProfilerTarget.GPU] * paddle.get_device().startswith("gpu")
-        # Paddle allows one Profiler to be alive, running or not.
-        if any(type(each) is profiler.Profiler for each in gc.get_referrers(profiler.Profiler)):
-            gc.collect()
-        if any(type(each) is profiler.Profiler for each in gc.get_referrers(profiler.Profiler)):
-            raise Unavailable("another of Paddle's profilers is running, or still referred to")
-        # With no `on_trace_ready`, it would make ./profiler_log.
+        if self._uses_gpu:
+            targets.append(profiler.ProfilerTarget.GPU)
+        # With no `on_trace_ready`, it would make the folder ./profiler_log.
         self._profiler = profiler.Profiler(targets=targets, on_trace_ready=lambda _: None)
-        self._profiler.start()
-        self._unwatch = ahead_of(profiler.Profiler, "__init__", make_way)
+        # Paddle lets one native profiler exist at a time, running or not. A second is None.
+        if self._profiler.profiler is None:
+            raise Unavailable("another of Paddle's profilers is running, or hasn't been deleted")
+        try:
+            self._profiler.start()
+        except BaseException:
+            del self._profiler
+            raise
 
-    def begin(self, name: str) -> Callable[[], object]:
+    def begin_range(self, name: str) -> Callable[[], object]:
         event = profiler.RecordEvent(name)
         event.begin()
         end: Callable[[], object] = event.end
         return end
 
-    def stop(self, path: str) -> None:
-        self._unwatch()
+    def stop(self, path: str | None) -> None:
         try:
             self._profiler.stop()
-            self._profiler.export(path)
+            if path is not None:
+                self._profiler.export(path)
         finally:
-            del self._profiler
+            del self._profiler  # Until then, no other profiler can be made.
+
+    def stop_in_forked_child(self) -> None:
+        if self._uses_gpu:
+            # Stopping would call CUDA, which a forked child must not. This stops Python's events.
+            profiler.utils._is_profiler_used = False
+        else:
+            self.stop(None)
 
 
-def operator_ranges() -> Callable[[], None]:
+def start_operator_ranges() -> Callable[[], None]:
     core.nvprof_enable_record_event()
     turn_off: Callable[[], None] = core.nvprof_disable_record_event
     return turn_off

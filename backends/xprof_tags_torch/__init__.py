@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from types import MethodType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch.cuda import nvtx, profiler
 
-from xprof_tags._fallbacks import Unavailable
-from xprof_tags.backend import Backend
+from xprof_tags.backend import Backend, FrameworkProfiler, LayerHooks, Unavailable
+from xprof_tags_torch import profilers
+from xprof_tags_torch.layer_hooks import ModuleHooks
 
-if TYPE_CHECKING:
-    from xprof_tags._layers import Tagger
-    from xprof_tags.recorders.framework import NativeProfiler
+
+def _unwrapped(name: str, binding: str) -> Callable[..., Any]:
+    """The C binding that a function of `torch.cuda.nvtx` only calls, unless that was patched."""
+    function: Callable[..., Any] = getattr(nvtx, name)
+    if getattr(function, "__globals__", None) is not vars(nvtx):
+        return function
+    return getattr(getattr(nvtx, "_nvtx", None), binding, function)
 
 
 class TorchBackend(Backend):
+    """Emits through `torch.cuda.nvtx` and `torch.cuda.profiler`.
+
+    Example:
+        >>> prof = xprof_tags.Profiler(backend="torch")  # doctest: +SKIP
+    """
+
     name = "torch"
+    profiler_is_thread_local = True
 
     def __init__(self) -> None:
-        self.range_pop = nvtx.range_pop  # type: ignore[method-assign]
+        # A method that called torch's function would add a Python call to every range.
+        self.range_pop = _unwrapped("range_pop", "rangePop")  # type: ignore[method-assign]
 
     def has_hooks(self) -> bool:
         return bool(torch.version.cuda or torch.version.hip)
 
     def range_push(self, name: str, color: int | None) -> None:
-        nvtx.range_push(name)  # not `nvtx.range`, which takes a name for a format string
+        nvtx.range_push(name)  # `nvtx.range` would treat the name as a format string.
 
-    def _bind(self, hook: str, name: str, color: int | None) -> Callable[[], Any]:
-        # Our two frames around torch's would add a quarter to a range's cost under nsys.
-        return MethodType(getattr(nvtx, hook), name)
+    def prepare_push(self, color: int | None) -> Callable[[str], object]:
+        return _unwrapped("range_push", "rangePushA")
 
     def range_start(self, name: str, color: int | None) -> object:
         return nvtx.range_start(name)
@@ -61,24 +72,16 @@ class TorchBackend(Backend):
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, torch.nn.Module) else None
 
-    def _owns_its_class(self, layer: Any) -> bool:
-        from xprof_tags_torch.layers import owns_its_class
+    def layer_hooks(self) -> LayerHooks:
+        return ModuleHooks()
 
-        return owns_its_class(layer)
+    def start_framework_profiler(self) -> FrameworkProfiler:
+        return profilers.TorchProfiler()
 
-    def _tagger(self, backward: bool) -> Tagger:
-        from xprof_tags_torch.layers import HookTagger
-
-        return HookTagger(backward)
-
-    def _profiler(self, make_way: Callable[[], None]) -> NativeProfiler:
-        from xprof_tags_torch.profilers import TorchProfiler
-
-        return TorchProfiler(make_way)
-
-    def _operator_ranges(self, make_way: Callable[[], None]) -> Callable[[], None]:
-        from xprof_tags_torch.profilers import operator_ranges
-
+    def start_operator_ranges(self) -> Callable[[], None]:
         if not self.has_hooks():
             raise Unavailable("operator ranges need a CUDA build of torch")
-        return operator_ranges(make_way)
+        return profilers.start_operator_ranges()
+
+    def profiler_entry_points(self) -> Sequence[tuple[object, str]]:
+        return profilers.ENTRY_POINTS

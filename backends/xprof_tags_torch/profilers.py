@@ -1,79 +1,100 @@
-"""`torch.profiler` and `emit_nvtx`. They share one state, and nesting them crashes the process."""
+"""`torch.profiler`, and operator ranges. They share one state, and nesting crashes the process."""
 
 from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
-from unittest import mock
 
 import torch
 from torch.autograd import profiler as autograd_profiler
 
-from xprof_tags._fallbacks import Unavailable
-from xprof_tags.recorders.framework import ahead_of
+from xprof_tags.backend import Unavailable
+
+ENTRY_POINTS = (
+    (autograd_profiler.profile, "_prepare_trace"),
+    (autograd_profiler.emit_nvtx, "__enter__"),
+)
+#: torch adds this key to its step counters when any `torch.profiler.profile` is made.
+_STEP_COUNTER = "ProfilerStep"
 
 
-def _check_free() -> None:
-    # One on a schedule isn't enabled while it warms up, but holds the state already.
-    prepared = (
-        o
-        for o in gc.get_referrers(autograd_profiler.profile)
-        if type(o) is autograd_profiler.profile
-    )
-    if torch.autograd._profiler_enabled() or any(
-        getattr(each, "entered", False) and getattr(each, "kineto_results", True) is None
-        for each in prepared
-    ):
+def _check_that_none_is_running() -> None:
+    # The first is true on a profiler's own thread, and the second on every thread.
+    is_running = torch.autograd._profiler_enabled() or autograd_profiler._is_profiler_enabled
+    if is_running or (_program_has_made_a_profiler() and _any_is_warming_up()):
         raise Unavailable("another of torch's profilers is running")
 
 
-def _watch(make_way: Callable[[], None]) -> ExitStack:
-    undo = ExitStack()
-    undo.callback(ahead_of(autograd_profiler.profile, "_prepare_trace", make_way))
-    undo.callback(ahead_of(autograd_profiler.emit_nvtx, "__enter__", make_way))
-    return undo
+def _program_has_made_a_profiler() -> bool:
+    return _STEP_COUNTER in autograd_profiler.KinetoStepTracker._step_dict
+
+
+def _any_is_warming_up() -> bool:
+    """A profiler on a schedule holds the shared state while it warms up, but sets no flag.
+
+    Only its own object shows that, and finding it takes a scan of the heap.
+    """
+    return any(
+        type(each) is autograd_profiler.profile
+        and getattr(each, "entered", False)
+        and getattr(each, "kineto_results", True) is None
+        for each in gc.get_referrers(autograd_profiler.profile)
+    )
 
 
 class TorchProfiler:
-    def __init__(self, make_way: Callable[[], None]) -> None:
-        _check_free()
+    def __init__(self) -> None:
+        _check_that_none_is_running()
+        self._uses_gpu = torch.cuda.is_available()
         activities = [torch.profiler.ProfilerActivity.CPU]
-        activities += [torch.profiler.ProfilerActivity.CUDA] * torch.cuda.is_available()
+        if self._uses_gpu:
+            activities.append(torch.profiler.ProfilerActivity.CUDA)
+        is_first = not _program_has_made_a_profiler()
         self._profile = torch.profiler.profile(activities=activities)
+        if is_first:
+            autograd_profiler.KinetoStepTracker.erase_step_count(_STEP_COUNTER)
         self._profile.start()
-        self._watching = _watch(make_way)
 
-    def begin(self, name: str) -> Callable[[], object]:
+    def begin_range(self, name: str) -> Callable[[], object]:
         block = torch.profiler.record_function(name)
         block.__enter__()
         return partial(block.__exit__, None, None, None)
 
-    def stop(self, path: str) -> None:
-        self._watching.close()
+    def stop(self, path: str | None) -> None:
+        was_taken_over = not autograd_profiler._is_profiler_enabled
+        if was_taken_over:
+            # Another thread's profiler has ended the shared session. Stopping would crash without
+            # a new one.
+            self._profile.profiler._prepare_trace()
         self._profile.stop()
-        self._profile.export_chrome_trace(path)
+        if was_taken_over:
+            raise Unavailable("a profiler on another thread has taken its events")
+        if path is not None:
+            self._profile.export_chrome_trace(path)
+
+    def stop_in_forked_child(self) -> None:
+        if self._uses_gpu:
+            # Stopping would call CUDA, which a forked child must not. This stops the collecting.
+            torch.autograd._enable_record_function(False)
+        else:
+            _disable_profiler()
 
 
-def operator_ranges(make_way: Callable[[], None]) -> Callable[[], None]:
-    _check_free()
-    ranges = autograd_profiler.emit_nvtx()
+def start_operator_ranges() -> Callable[[], None]:
+    """Do what `emit_nvtx` does, without its wait for the GPU, which raises if there is none."""
+    _check_that_none_is_running()
+    low_level = torch._C._profiler
+    # The flags are for shapes, memory, stacks, FLOPs and modules.
+    flags = (False, False, False, False, False)
+    config = low_level.ProfilerConfig(
+        low_level.ProfilerState.NVTX, *flags, low_level._ExperimentalConfig()
+    )
+    torch.autograd._enable_profiler(config, set())
+    autograd_profiler._run_on_profiler_start()
+    return _disable_profiler
 
-    def without_a_gpu() -> ExitStack:
-        """`emit_nvtx` waits for the GPU at both ends, which raises where there is none."""
-        patch = ExitStack()
-        if not torch.cuda.is_available():
-            patch.enter_context(mock.patch.object(torch.cuda, "synchronize"))
-        return patch
 
-    with without_a_gpu():
-        ranges.__enter__()
-    watching = _watch(make_way)
-
-    def turn_off() -> None:
-        watching.close()
-        with without_a_gpu():
-            ranges.__exit__(None, None, None)
-
-    return turn_off
+def _disable_profiler() -> None:
+    torch.autograd._disable_profiler()
+    autograd_profiler._run_on_profiler_stop()

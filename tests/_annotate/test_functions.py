@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import inspect
 import time
 
@@ -83,3 +84,29 @@ def test_coroutines_and_async_generators_are_timed_truly():
     assert closed
     tags = rows(analysis.load("xprof_out"))
     assert tags["coroutine"]["total_ns"] >= tags["stream"]["total_ns"] >= 19e6
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+@pytest.mark.parametrize("fate", ["kept", "dropped", "dropped in a cycle"])
+def test_an_unfinished_async_generator_is_closed_once_and_silently(enabled, fate, caplog):
+    kept, cleaned_up = [], []
+
+    @xprof_tags.annotate
+    async def stream(holder):
+        try:
+            yield 1
+        finally:
+            await asyncio.sleep(0.001)
+            cleaned_up.append(True)
+
+    async def main():
+        holder = kept if fate == "kept" else []
+        holder.append(stream(holder if fate == "dropped in a cycle" else None))
+        await anext(holder[0])
+        del holder
+        gc.collect()
+        await asyncio.sleep(0.05)
+
+    with xprof_tags.Profiler(enabled=enabled, backend="nvtx"):
+        asyncio.run(main())
+    assert (cleaned_up, caplog.messages) == ([True], [])

@@ -7,7 +7,7 @@ import pytest
 
 import xprof_tags
 from kits import same
-from support import depth, paths
+from support import depth, job, paths
 from xprof_tags import Profiler, annotate, annotate_layers
 
 
@@ -209,3 +209,16 @@ def test_the_transformers_fast_path_and_scripted_parts_stay(ranges):
         with annotate_layers(net):
             assert torch.equal(net(x), expected)
     assert below_the_root(ranges) == ["", "0", "1"]  # The fast path calls no inner layer.
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_model_that_fsdp2_has_sharded_can_be_sliced(when):
+    assert job("annotate/sharded_slice", when).stdout.split() == ["4", "1", "1"]
+
+
+def test_a_tagged_sequential_can_be_sliced(kit, ranges):
+    net = kit.net()
+    annotate_layers(net)
+    assert kit.array(net[:1](kit.tensor())).shape == (2, 3)
+    assert paths(ranges) == ["0"]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shutil
+import sys
 from collections import Counter
 
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support import reset, trace_events
-from xprof_tags import Backend, Profiler, _registry, _stack
+from xprof_tags import Backend, Profiler
+from xprof_tags._runtime import closing
+from xprof_tags._settings import registry
 
 step = st.integers(0, 7)
 color = st.sampled_from([None, "red"])
@@ -31,6 +34,10 @@ programs = st.recursive(
 )
 bounds = st.tuples(st.sampled_from([None, 0, 2, "manual"]), st.sampled_from([None, 2, 5]))
 many = settings(max_examples=300, suppress_health_check=list(HealthCheck))
+NATIVE_HOOKS = {
+    "paddle": ("paddle.base.core", "nvprof_nvtx_push", "nvprof_nvtx_pop"),
+    "mxnet": ("mxnet.cuda.nvtx", "range_push", "range_pop"),
+}
 
 
 class Player:
@@ -68,7 +75,7 @@ def check(program, log, window, backend):
     player = Player(start_step=window[0], stop_step=window[1], backend=backend)
     player.play([("try", None, program)])
     player.prof.close()
-    _stack.end_early(lambda live: True)  # as at exit, for what replaced profilers left open
+    closing.end_early(lambda live: True)  # as at exit, for what replaced profilers left open
 
     depth = Counter()
     for hook, change in log:
@@ -111,8 +118,11 @@ def test_the_real_hooks_stay_balanced(backend, monkeypatch):
         watch(monkeypatch, log, hooks.nvtx, "stack", "range_push", "range_pop")
         watch(monkeypatch, log, hooks.nvtx, "handles", "range_start", "range_end")
         watch(monkeypatch, log, hooks.profiler, "profiler", "start", "stop")
-    else:
-        watch_backend(monkeypatch, log, type(_registry.load(backend)))
+    elif backend != "nvtx" and registry.load(backend).has_hooks():
+        module, push, pop = NATIVE_HOOKS[backend]
+        watch(monkeypatch, log, sys.modules[module], "stack", push, pop)
+        kind = type(registry.load(backend))
+        watch(monkeypatch, log, kind, "profiler", "profiler_start", "profiler_stop")
     watch(monkeypatch, log, nvtx.Domain, "package stack", "push_range", "pop_range")
     watch(monkeypatch, log, nvtx.Domain, "package handles", "start_range", "end_range")
 
@@ -145,7 +155,7 @@ def test_hooks_that_begin_to_raise_stay_balanced(monkeypatch):
 
     log, seen = [], set()
     watch_backend(monkeypatch, log, Tiring)
-    monkeypatch.setattr(_registry, "load", lambda name: Tiring())
+    monkeypatch.setattr(registry, "load", lambda name: Tiring())
 
     @many
     @given(programs, bounds, st.sampled_from([1, 3, 8, 10**9]))

@@ -1,6 +1,7 @@
 """Ranges, their names and the thread's stack."""
 
 import asyncio
+import contextlib
 import enum
 import gc
 
@@ -10,13 +11,14 @@ import pytest
 import xprof_tags
 from support import (
     Hostile,
+    depth,
     names,
     profiler_on,
     timeline,
     trace_events,
 )
-from xprof_tags import Profiler, _sources, colors
-from xprof_tags._router import ROUTER
+from xprof_tags import Profiler, colors
+from xprof_tags._runtime.router import CACHE_LIMIT, ROUTER
 from xprof_tags.testing import capture
 
 
@@ -93,5 +95,26 @@ def test_caches_and_buffers_are_bounded(enabled):
     for number in range(30_000):
         with prof.range(f"{number}"), prof.range(f"{number}", "red"):
             pass
-    assert len(ROUTER.source.plain) <= _sources.CACHE_LIMIT
+    assert len(ROUTER.ready_ranges | ROUTER.idle_ranges) <= CACHE_LIMIT
     assert len(gc.get_objects()) - before < 60_000
+
+
+@pytest.mark.parametrize("state", ["off", "waiting", "ready", "open"])
+def test_a_range_works_wherever_a_context_manager_does(state):
+    async def enter_async():
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(prof.range("async"))
+
+    prof = Profiler(enabled=state != "off", backend="nvtx", start_step=int(state == "waiting"))
+    if state == "open":
+        prof.start()
+    for _ in range(3):
+        with pytest.raises(KeyError), contextlib.ExitStack() as stack:  # noqa: PT012
+            assert stack.enter_context(prof.range("outer")) is None
+            assert stack.enter_context(prof.profile_tag(0, "inner")) is None
+            raise KeyError
+    asyncio.run(enter_async())
+    prof.close()
+    recorded = [event.name for event in trace_events() if event.kind != "own"]
+    expected = ["outer", "Iter-0-inner"] * 3 + ["async"]
+    assert (recorded, depth()) == (expected if state in ("ready", "open") else [], 0)

@@ -6,7 +6,7 @@ import pytest
 import xprof_tags
 from support import job, trace_files
 from xprof_tags import ConfigError, Profiler
-from xprof_tags._config import resolve
+from xprof_tags._settings.config import resolve
 
 
 def setting(key, **keywords):

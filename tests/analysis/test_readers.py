@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 from support import JOBS, TESTS, counts, rows, run, under_nsys
 from traces import MS, kineto, loop, span, step, write
-from xprof_tags import ConfigError, Profiler, _config, analysis
+from xprof_tags import ConfigError, Profiler, analysis
+from xprof_tags._settings import config
 
 STEPS = [{"data": 1, "work": 2, None: 1}] * 4
 
@@ -277,7 +278,7 @@ toml_values = st.one_of(
 
 
 @fuzzing
-@given(st.dictionaries(st.sampled_from(list(_config.FIELDS)), toml_values, max_size=3), edits)
+@given(st.dictionaries(st.sampled_from(list(config.FIELDS)), toml_values, max_size=3), edits)
 def test_a_config_file_is_taken_or_refused_by_name(table, changes):
     text = "".join(f"{key} = {value}\n" for key, value in table.items())
     Path("xprof_tags.toml").write_bytes(edited(text.encode(), changes[:1]))

@@ -1,8 +1,13 @@
 """Plug-ins, failing hooks and `sync`."""
 
+import importlib
+import json
+import sys
+from pathlib import Path
+
 import pytest
 
-from support import JOBS, job, nsys_events, rows, timeline, under_nsys
+from support import JOBS, copy_job, job, nsys_events, rows, timeline, trace_events, under_nsys
 from xprof_tags import ConfigError, Profiler, analysis
 
 
@@ -15,7 +20,7 @@ def test_a_plug_in_loads_through_its_entry_point(plugin, said):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("broken", "Missing"), ("wrong", "no subclass"), ("mien", "mine")]
+    ("name", "cause"), [("broken", "Missing"), ("wrong", "not a subclass"), ("mien", "mine")]
 )
 def test_a_bad_plug_in_is_a_config_error(plugin, name, cause):
     with pytest.raises(ConfigError, match=cause):
@@ -69,3 +74,36 @@ def test_sync_doesnt_swallow_the_error_of_the_users_queued_work():
 def test_paddles_static_mode_keeps_its_tags():
     job("backends/paddle_static_mode")
     assert list(rows(analysis.load("xprof_out"))) == ["run"]
+
+
+@pytest.fixture
+def toy_plugin(tmp_path, monkeypatch):
+    copy_job("backends/full_plugin_source", "toy_plugin.py")
+    Path("toy.py").touch()
+    Path("toy_plugin-1.dist-info").mkdir()
+    Path("toy_plugin-1.dist-info/METADATA").write_text("Name: toy-plugin\nVersion: 1\n")
+    points = "[xprof_tags.backends]\ntoy = toy_plugin:ToyBackend\n"
+    Path("toy_plugin-1.dist-info/entry_points.txt").write_text(points)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("toy_plugin")
+    del sys.modules["toy_plugin"]
+
+
+@pytest.mark.parametrize("module", ["toy", "toy_plugin"])
+def test_auto_picks_a_plug_in_once_it_or_its_framework_is_imported(toy_plugin, module, tmp_path):
+    done = job("backends/auto_with_plugin", module, PYTHONPATH=str(tmp_path))
+    assert done.stdout.split() == ["nvtx", "False", "toy"]
+    assert analysis.load("xprof_out")["ranks"][0]["backend"] == "toy"
+
+
+def test_a_plug_in_may_have_layer_hooks_and_a_profiler(toy_plugin, said):
+    model = toy_plugin.Layer(head=toy_plugin.Layer())
+    with Profiler(enabled=True, backend="toy", record="trace,framework") as prof:
+        with prof.annotate_layers(model):
+            assert type(model.children["head"]) is toy_plugin.Layer
+            model()
+        assert not model.children["head"].hooks
+    assert timeline(trace_events()) == ["<window>", "Layer", "Layer/head"]
+    (file,) = Path("xprof_out").glob("*.toy.json")
+    assert {"Layer", "head"} < {e["name"] for e in json.loads(file.read_text())["traceEvents"]}
+    assert not said()

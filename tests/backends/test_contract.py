@@ -88,17 +88,15 @@ def test_ranges_come_through_the_frameworks_own_hook_where_it_can_serve(backend,
     assert events["c"].color == {"torch": None, "paddle": 0x0000FF00, "mxnet": 0xFFCB4B16}[backend]
 
 
-@native
 @pytest.mark.nsys
-def test_nsys_2022_loses_none_of_the_users_ranges(backend, tmp_path):
-    if not os.environ.get("XPROF_TAGS_TEST_OLD_NSYS"):
-        pytest.fail("XPROF_TAGS_TEST_OLD_NSYS isn't set")
-    played, output = play_all(under_old_nsys, tmp_path, backend)
+@pytest.mark.parametrize("year", [2022, 2024])
+def test_an_older_nsys_gets_the_same_timeline(backend, year, use_nsys, tmp_path):
+    use_nsys(year)
+    played, output = play_all(under_old_nsys if year == 2022 else under_nsys, tmp_path, backend)
     for name, (_, lines) in SCENARIOS.items():
-        expected = [line.partition(" #")[0] for line in lines if line[0] != "<"]
-        assert [line.partition(" #")[0] for line in timeline(played[name])] == expected
+        assert timeline(played[name]) == lines
     check_two_tasks(played["two_tasks"])
-    assert output.count("the attached tool doesn't hear it") == 1
+    assert "the nvtx package can't be used" not in output
 
 
 @native
@@ -138,7 +136,7 @@ def test_a_cpu_build_says_once_why_it_falls_back(backend, said):
             for _ in range(3):
                 with prof.range("x"):
                     pass
-    falls_back = backend != "nvtx" and not prof._window.hooks.backend.has_hooks()
+    falls_back = backend != "nvtx" and not prof._window.backend.preview().backend.has_hooks()
     assert len(said("NVTX hook can't be used")) == falls_back
     assert not said("Traceback")
     if backend != "nvtx":

@@ -1,12 +1,10 @@
 """Fixtures for the tests of `xprof-tags run`."""
 
-import os
 import sys
-from pathlib import Path
 
 import pytest
 
-from support import JOBS, REQUIRED, run
+from support import JOBS, run
 
 
 @pytest.fixture(params=["builtin", pytest.param("nsys", marks=pytest.mark.nsys)])
@@ -35,18 +33,3 @@ def launch(command):
         return run(*words, code=code, **env)
 
     return run_job
-
-
-@pytest.fixture
-def use_nsys(monkeypatch):
-    """A function that puts the nsys of 2022 or 2024 first on PATH."""
-
-    def use(year):
-        variable = {2022: "XPROF_TAGS_TEST_OLD_NSYS", 2024: "XPROF_TAGS_TEST_NSYS_2024"}[year]
-        if not os.environ.get(variable):
-            (pytest.fail if "nsys" in REQUIRED else pytest.skip)(f"{variable} isn't set")
-        path = Path(os.environ[variable])
-        program = next(path.glob("**/target-linux-x64/nsys")) if path.is_dir() else path
-        monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
-
-    return use

@@ -14,7 +14,7 @@ def test_the_doctor_knows_which_hooks_are_live(backend):
     first_hook = out.split(f"\n{backend}: ")[1].splitlines()[1]
     if backend == "nvtx":
         assert first_hook == "  nvtx package: live"
-    elif Profiler(enabled=True, backend=backend)._window.hooks.backend.has_hooks():
+    elif Profiler(enabled=True, backend=backend)._window.backend.preview().backend.has_hooks():
         assert first_hook == "  range: live"
     else:
         assert first_hook.startswith("  range: not live (")

@@ -130,3 +130,12 @@ def test_bad_usage(cli, monkeypatch, arguments, cause):
     monkeypatch.setenv("PATH", "")
     code, _, err = cli("run", *arguments)
     assert (code, cause in err, os.listdir()) == (2, True, [])
+
+
+@pytest.mark.nsys
+def test_steps_are_captured_under_nsys_2024(launch, use_nsys):
+    use_nsys(2024)
+    done = launch("nsys", "loop", "--steps", "2:5", code=7)
+    assert "nvtx package" not in done.stderr
+    report = analysis.load(list(Path("xprof_out").glob("*/*.sqlite")))
+    assert (report["steps"]["count"], counts(report)) == (3, {"data": 3, "work": 3})

@@ -3,7 +3,6 @@
 import json
 import os
 import pstats
-import shutil
 import sys
 import threading
 import time
@@ -14,30 +13,19 @@ import pytest
 from scenarios import NAMES, SCENARIOS, play
 from support import (
     JOBS,
-    NEEDS_GPU,
     REQUIRED,
     copy_job,
     counts,
     job,
+    lacks_a_driver,
     nsys_events,
     rows,
     run,
     trace_files,
     under_nsys,
 )
-from xprof_tags import Profiler, _demo, analysis
-
-
-def lacks_a_driver(backend):
-    """On their CUDA builds, Paddle's and MXNet's own profilers raise without one."""
-    return "hooks" in REQUIRED and backend != "torch" and not shutil.which("nvidia-smi")
-
-
-@pytest.fixture
-def profilable(kit, backend):
-    if lacks_a_driver(backend):
-        pytest.skip(NEEDS_GPU)
-    return kit
+from xprof_tags import Profiler, analysis
+from xprof_tags.cli.demo import training
 
 
 def test_a_profiler_that_needs_a_gpu_says_so_and_leaves_the_trace(kit, backend, said):
@@ -179,7 +167,7 @@ def test_a_framework_trace_that_cant_be_written_leaves_the_training_going(
 def test_the_demos_model_can_be_compared_across_recorders(profilable, backend, cli):
     for record in ("trace", "framework"):
         with Profiler(enabled=True, record=record, output_dir=record, start_step=50) as prof:
-            _demo.train(_demo.make_model(backend), prof)
+            training.train(training.make_model(backend), prof)
     tags = json.loads(cli("diff", "trace", "framework", "--format", "json")[1])["tags"]
     assert not {tag["verdict"] for tag in tags if tag["name"] == "forward"} & {"added", "removed"}
 

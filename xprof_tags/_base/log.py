@@ -1,12 +1,14 @@
-"""What the library says, on the `xprof_tags` logger.
+"""The library's messages, which go to the `xprof_tags` logger.
 
-`warnings.warn` is no option: under `-W error` it would raise inside a training loop.
-`logging` is imported late because it is a third of the import budget.
+`warnings.warn` isn't used, because under `-W error` it would raise inside a training loop.
+`logging` is imported at the first message, since a profiler that is off has none.
 """
 
 from __future__ import annotations
 
-_said: dict[str, object] = {}
+from xprof_tags._base import names
+
+_warned_topics: dict[str, object] = {}
 
 
 def info(message: str) -> None:
@@ -16,9 +18,12 @@ def info(message: str) -> None:
 
 
 def warn_once(topic: str, message: str) -> None:
-    """Warn the first time that this process meets `topic`, which must not hold users' text."""
+    """Log a warning, unless this process has logged one on `topic` before.
+
+    Topics are kept for good, so they must not contain users' text.
+    """
     ticket = object()
-    if _said.setdefault(topic, ticket) is ticket:
+    if _warned_topics.setdefault(topic, ticket) is ticket:  # One thread wins, with no lock.
         import logging
 
         logging.getLogger("xprof_tags").warning("xprof_tags: %s", message)
@@ -26,10 +31,9 @@ def warn_once(topic: str, message: str) -> None:
 
 def cause(error: BaseException) -> str:
     """An exception in one line. The frameworks' messages often carry a C++ stack trace."""
-    from xprof_tags._base.names import text
-
-    lines = [line.strip() for line in text(error).splitlines() if any(map(str.isalpha, line))]
+    lines = [line.strip() for line in names.text(error).splitlines() if any(map(str.isalpha, line))]
     if lines and "Traceback (most recent call last)" in lines[0]:
         lines = [line for line in lines if "Error: " in line] or lines[-1:]
-    kind = f"{type(error).__name__}: "
-    return (kind + "".join(lines[:1]).removeprefix(kind)[:160]).rstrip(" .:")
+    prefix = f"{type(error).__name__}: "
+    first_line = lines[0] if lines else ""
+    return (prefix + first_line.removeprefix(prefix)[:160]).rstrip(" .:")

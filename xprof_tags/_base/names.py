@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+#: The NVTX domain, and the trace category, of the library's own events below.
 DOMAIN = "xprof_tags"
 WINDOW = "window"
 STEP = "step"
-MACHINE = "xprof_tags machine"  # how fast and how busy it was
+MACHINE = "xprof_tags machine"  # says how fast and how busy the machine was
+MEASUREMENT = "xprof_tags measurement"  # adds values to a range that has ended
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
 
 
+class Tag:
+    """The cleaned name and the colour of a range or a mark. All its uses share one Tag."""
+
+    __slots__ = ("color", "name")
+
+    def __init__(self, name: str, color: int | None) -> None:
+        self.name = name
+        self.color = color  # 0xRRGGBB
+
+    def label(self, step: int | None) -> str:
+        """The name that tools show: `forward`, or `Iter-12-forward` for a `profile_tag`."""
+        return self.name if step is None else f"Iter-{step}-{self.name}"
+
+
 def text(name: object) -> str:
-    """Any object as a string that every hook accepts whole."""
+    """Convert any object to a string that every NVTX hook accepts unchanged."""
     if type(name) is str and name.isascii() and "\0" not in name:
         return name
     if isinstance(name, bytes):
@@ -20,12 +36,12 @@ def text(name: object) -> str:
         raw = name if isinstance(name, str) else str(name)
     except Exception:
         raw = f"<{type(name).__name__}>"
-    # In the hooks a lone surrogate raises, and NUL cuts the name short.
+    # The hooks raise for a lone surrogate, and cut the name short at a NUL.
     return str.encode(raw, errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def split_step(name: str) -> tuple[int | None, str]:
-    """`Iter-12-forward` as `(12, "forward")`, and any other name as `(None, name)`."""
+    """Split `Iter-12-forward` into `(12, "forward")`. Any other name gives `(None, name)`."""
     if name.startswith("Iter-"):
         dash = name.find("-", 6)
         digits = name[5:dash].removeprefix("-")

@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xprof_tags.analysis.model import NONE, Kernels, Names, Ranges
+from xprof_tags.analysis.rows import NestedTimeline, Row, TopEntry
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints
-    from xprof_tags.analysis.summary import NestedTimeline, Row
 
 #: The length of the lists of top kernels and top operators.
 TOP_COUNT = 5
-
-
-class TopEntry(NamedTuple):
-    """The totals of one kernel or operator under a tag."""
-
-    name: str
-    calls: int
-    total_ns: int
 
 
 class _TotalsByRow:

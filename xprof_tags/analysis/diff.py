@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from xprof_tags.analysis.report import SCHEMA, Data, row_identity
-from xprof_tags.analysis.summary import Rank, Row, Summary
+from xprof_tags.analysis.rows import Row
+from xprof_tags.analysis.summary import Rank, Summary
 from xprof_tags.analysis.text import pluralize
 from xprof_tags.analysis.tree import RowKey
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xprof_tags.analysis import gpu
-from xprof_tags.analysis.summary import Rank, Row, Summary
+from xprof_tags.analysis.rows import Row
+from xprof_tags.analysis.summary import Rank, Summary
 from xprof_tags.analysis.text import duration, percent, pluralize
 
 if TYPE_CHECKING:

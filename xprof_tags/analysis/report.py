@@ -10,7 +10,8 @@ import numpy as np
 from xprof_tags import colors
 from xprof_tags.analysis import findings, gpu
 from xprof_tags.analysis.model import Names
-from xprof_tags.analysis.summary import Rank, Row, Summary
+from xprof_tags.analysis.rows import Row
+from xprof_tags.analysis.summary import Rank, Summary
 
 SCHEMA = 1
 _MAX_FUNCTIONS = 50

@@ -61,6 +61,6 @@ def main(arguments: argparse.Namespace) -> int:
         _shared.drop_output()
     if too_slow:
         paths = ", ".join(too_slow[:10])
-        _shared.say(f"These tags are slower by more than {threshold:.0%}: {paths}")
+        _shared.say(f"These tags are slower by more than {threshold * 100:g}%: {paths}")
         return 1
     return 0

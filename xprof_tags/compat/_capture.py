@@ -1,20 +1,18 @@
-"""`cudaProfilerStart` and `cudaProfilerStop`, as the current profiler's `start()` and `stop()`."""
+"""`cudaProfilerStart` and `cudaProfilerStop`, as the current profiler's `start()` and `stop()`.
+
+Stored pickles refer to these two functions; don't rename them.
+"""
 
 from __future__ import annotations
 
-from xprof_tags._router import ROUTER
+from xprof_tags._runtime.router import ROUTER
 
-ROUTER.starts_cuda_by_hand = True
+ROUTER.script_starts_cuda_profiler = True
 
 
 def start() -> None:
-    """Open the window, and start the CUDA profiler."""
-    if (window := ROUTER.current_window()).on:
-        ROUTER.lead()
-        window.start()
+    ROUTER.start(ROUTER.current_window())
 
 
 def stop() -> None:
-    """Close the window, and stop the CUDA profiler."""
-    if (window := ROUTER.current_window()).on:
-        window.stop()
+    ROUTER.stop(ROUTER.current_window())

@@ -1,4 +1,4 @@
-"""In place of `monai.utils.Range` and `monai.transforms.nvtx`. MONAI needn't be installed."""
+"""Replaces `monai.utils.Range` and `monai.transforms.nvtx`. MONAI needn't be installed."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import xprof_tags
-from xprof_tags import _compilers, _registry
-from xprof_tags._router import ROUTER
-from xprof_tags._stack import pop, skip
+from xprof_tags._base import compile_guard
+from xprof_tags._runtime import closing
+from xprof_tags._runtime.router import ROUTER
+from xprof_tags._settings import registry
 
 __all__ = ["Mark", "Range", "RangePop", "RangePush"]
 
@@ -18,7 +19,24 @@ T = TypeVar("T")
 
 
 class Range:
-    """A decorator and a context manager, which names its ranges as MONAI's does."""
+    """A decorator and a context manager, which names its ranges as MONAI's does.
+
+    Args:
+        name: The range's name. The default is the name of the decorated object, or `context_N`
+            for a `with` block. A default name that was used before gets a number.
+        methods: The methods to annotate. By default they follow from the kind of object.
+        append_method_name: Whether ranges are named `name.method`. By default they are if there
+            are several methods.
+        recursive: Also annotate the members of a list or a Compose.
+
+    Example:
+        >>> @Range("double")
+        ... def double(value):
+        ...     return 2 * value
+        >>> with Range("block"):
+        ...     double(2)
+        4
+    """
 
     #: How often each default name has been given. From the second time, it gets a number.
     name_counter: ClassVar[Counter[str]] = Counter()
@@ -30,7 +48,7 @@ class Range:
         append_method_name: bool | None = None,
         recursive: bool = False,
     ) -> None:
-        if callable(name):  # Paddle's converter tries that for a decorator, and needs an error.
+        if callable(name):  # Paddle's converter tries this for a decorator, and expects an error.
             raise TypeError("Range takes a name. As a decorator, write @Range().")
         self.name = name
         self.methods = methods
@@ -38,7 +56,7 @@ class Range:
         self.recursive = recursive
 
     def __call__(self, obj: T) -> T:
-        if _compilers.compiling():
+        if compile_guard.compiling():
             return obj
         target: Any = obj
         if self.recursive and isinstance(obj, list | tuple):
@@ -48,17 +66,19 @@ class Range:
         if self.name is None:
             self.name = self._default_name(obj)
 
-        implied = self.methods is None
+        methods_are_default = self.methods is None
         methods = (self.methods,) if isinstance(self.methods, str) else self.methods
         methods = _methods_of(obj) if methods is None else methods
         append = len(methods) > 1 if self.append_method_name is None else self.append_method_name
         for method in methods:
             name = f"{self.name}.{method}" if append else self.name
-            # Where MONAI picks one method by itself, the library's own choice is as good, and
-            # safer under compilers.
-            own_choice = implied and len(methods) == 1 and method in ("forward", "__getitem__")
-            own_choice &= callable(obj) == (method == "forward")
-            target = xprof_tags.annotate(target, name, methods=None if own_choice else method)
+            # Where MONAI would pick the one method by itself, `annotate`'s own choice gives the
+            # same range, and is safer under compilers.
+            use_default = (
+                methods_are_default and len(methods) == 1 and method in ("forward", "__getitem__")
+            )
+            use_default &= callable(obj) == (method == "forward")
+            target = xprof_tags.annotate(target, name, methods=None if use_default else method)
         return target  # type: ignore[no-any-return]
 
     def _default_name(self, obj: Any) -> str:
@@ -75,29 +95,27 @@ class Range:
         return self.name_counter[name]
 
     def __enter__(self) -> None:
-        if not _compilers.compiling():
+        if not compile_guard.compiling():
             if self.name is None:
                 self.name = f"context_{self._count('context')}"
-            if (session := ROUTER.source.wake()) is None:
-                skip(self)
-            else:
-                session.range(self.name, None).begin(self)
+            ROUTER.range(self.name, None).push(self)
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if not _compilers.compiling():
-            pop(self, unwinding=kind is not None)
+    def __exit__(self, kind: Any, error: object, traceback: object) -> None:
+        if not compile_guard.compiling():
+            closing.close_range(self, kind)
 
 
 def _methods_of(obj: object) -> tuple[str, ...]:
+    """The methods that MONAI annotates when none are named."""
     kind = obj if isinstance(obj, type) else type(obj)
-    lineage = {base.__name__ for base in kind.__mro__}
-    if lineage & {"Module", "Layer", "Block"}:
+    base_names = {base.__name__ for base in kind.__mro__}
+    if base_names & {"Module", "Layer", "Block"}:
         return ("forward",)
-    if lineage & {"Optimizer", "Trainer"}:
+    if base_names & {"Optimizer", "Trainer"}:
         return ("step",)
-    if lineage & {"Function", "PyLayer"}:
+    if base_names & {"Function", "PyLayer"}:
         return ("forward", "backward")
-    if "Dataset" in lineage:
+    if "Dataset" in base_names:
         return ("__getitem__",)
     usual = ("forward", "__call__", "__next__", "__getitem__")
     found = tuple(method for method in usual if hasattr(obj, method))
@@ -107,14 +125,22 @@ def _methods_of(obj: object) -> tuple[str, ...]:
 
 
 # MONAI's caching datasets treat anything but a Transform as random, and stop caching there.
-if TYPE_CHECKING or not _registry.is_installed("monai"):
+if TYPE_CHECKING or not registry.is_installed("monai"):
     _Transform = object
 else:
     _Transform = import_module("monai.transforms").Transform
 
 
 class RangePush(_Transform):
-    """A transform that opens a range, and passes its data on."""
+    """A transform that opens a range, and passes its data on.
+
+    Args:
+        msg: The range's name.
+
+    Example:
+        >>> RangePop()(RangePush("augment")("image"))
+        'image'
+    """
 
     def __init__(self, msg: str) -> None:
         self.msg = msg
@@ -125,7 +151,12 @@ class RangePush(_Transform):
 
 
 class RangePop(_Transform):
-    """A transform that closes the range of the last `RangePush`."""
+    """A transform that closes the range of the last `RangePush`, and passes its data on.
+
+    Example:
+        >>> RangePop()(RangePush("augment")("image"))
+        'image'
+    """
 
     def __call__(self, data: T) -> T:
         xprof_tags.range_pop()
@@ -133,7 +164,15 @@ class RangePop(_Transform):
 
 
 class Mark(_Transform):
-    """A transform that marks an instant."""
+    """A transform that marks an instant, and passes its data on.
+
+    Args:
+        msg: The mark's name.
+
+    Example:
+        >>> Mark("loaded")("image")
+        'image'
+    """
 
     def __init__(self, msg: str) -> None:
         self.msg = msg

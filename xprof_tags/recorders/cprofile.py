@@ -8,8 +8,10 @@ import sysconfig
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from xprof_tags._fallbacks import Unavailable
-from xprof_tags.recorders import Place, Recorder, failed, files
+from xprof_tags.backend import Unavailable
+from xprof_tags.recorders import files
+from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.profiler_thread import ProfilerRecorder
 
 if TYPE_CHECKING:
     from cProfile import Profile
@@ -20,8 +22,8 @@ def new_profile() -> Profile:
     loaded = sys.modules.get("profile")
     spec = find_spec("profile") if loaded is None else loaded.__spec__
     origin = spec and spec.origin
-    standard = os.path.realpath(sysconfig.get_path("stdlib"))
-    if origin and os.path.dirname(os.path.realpath(origin)) != standard:
+    standard_library = os.path.realpath(sysconfig.get_path("stdlib"))
+    if origin and os.path.dirname(os.path.realpath(origin)) != standard_library:
         raise ImportError(
             f"{origin} hides the standard library's `profile`, which cProfile needs. Rename it"
         )
@@ -30,26 +32,21 @@ def new_profile() -> Profile:
     return cProfile.Profile()
 
 
-def start(place: Place) -> Recorder:
-    return _CProfileRecorder(place)
+class CProfileRecorder(ProfilerRecorder):
+    def __init__(self, context: RecorderContext) -> None:
+        # From Python 3.12, cProfile follows all threads.
+        super().__init__("cprofile", context, thread_local=sys.version_info < (3, 12))
 
-
-class _CProfileRecorder(Recorder):
-    def __init__(self, place: Place) -> None:
+    def _start_profiler(self) -> None:
         if sys.getprofile() is not None:
             raise Unavailable("another Python profiler is running")
-        self._place, self._profile = place, new_profile()
+        self._profile = new_profile()
         self._profile.enable()
 
-    def close(self) -> None:
-        path = None
-        try:
-            self._profile.disable()
-            path = files.reserve(self._place.folder, files.stem(self._place.rank), ".prof")
+    def _stop_profiler(self) -> None:
+        self._profile.disable()
+        with files.new_file(self.context.folder, files.stem(self.context.rank), ".prof") as path:
             self._profile.dump_stats(path)
-        except Exception as error:
-            files.discard(path)
-            failed("cprofile", self._place, error)
 
-    def disown(self) -> None:
+    def _stop_profiler_in_forked_child(self) -> None:
         self._profile.disable()

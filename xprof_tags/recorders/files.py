@@ -1,4 +1,4 @@
-"""Names and labels the recorders' files, so that no process or run ever takes another's."""
+"""Names and headers for the recorders' files. No process or run overwrites another's file."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import os
 import re
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 FORMAT = 1
 
@@ -17,7 +18,7 @@ def host() -> str:
 
 
 def header(rank: int, backend: str, offset: int, *, worker: bool = False) -> dict[str, object]:
-    """What a trace says of itself. `offset` turns its times into nanoseconds since the epoch."""
+    """A trace's metadata. Adding `offset` to its times gives nanoseconds since the epoch."""
     return {
         "format": FORMAT,
         "rank": rank,
@@ -33,8 +34,9 @@ def stem(rank: int, *, worker: bool = False) -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{role}-{safe(host())}-{os.getpid()}"
 
 
-def safe(words: str) -> str:
-    return re.sub(r"[^\w.]+", "_", words, flags=re.ASCII)[:64]
+def safe(text: str) -> str:
+    """`text` as a part of a file name."""
+    return re.sub(r"[^\w.]+", "_", text, flags=re.ASCII)[:64]
 
 
 def reserve(folder: str, stem: str, suffix: str) -> str:
@@ -47,7 +49,13 @@ def reserve(folder: str, stem: str, suffix: str) -> str:
     raise AssertionError
 
 
-def discard(path: str | None) -> None:
-    """Remove a file that was left half written, and would spoil the report of its folder."""
-    with suppress(OSError):
-        os.unlink(path or "")
+@contextmanager
+def new_file(folder: str, stem: str, suffix: str) -> Iterator[str]:
+    """`reserve` a file, and remove it if writing fails: half a file would spoil the report."""
+    path = reserve(folder, stem, suffix)
+    try:
+        yield path
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(path)
+        raise

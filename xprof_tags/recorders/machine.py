@@ -5,33 +5,36 @@ from __future__ import annotations
 import time
 from collections import deque
 
-_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
+_SAMPLE_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
 
 
 def _preemptions() -> int:
     try:
         import resource
-    except ImportError:
+    except ImportError:  # on Windows
         return 0
     return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
 
 
-class Gauge:
+class MachineGauge:
+    """Measures the machine over one window."""
+
     def __init__(self) -> None:
         self._began = time.perf_counter_ns(), time.process_time_ns(), _preemptions()
         self._samples: deque[int] = deque(maxlen=1000)
-        self._due = 0
+        self._next_sample_at = 0
 
     def sample(self) -> None:
         """Between steps, time a piece of work that is always the same."""
-        if time.perf_counter_ns() >= self._due:
-            for _ in range(2):  # The first warms the caches.
+        if time.perf_counter_ns() >= self._next_sample_at:
+            for _ in range(2):  # The first run only warms the caches.
                 began = time.perf_counter_ns()
                 sum(range(300))
             self._samples.append(time.perf_counter_ns() - began)
-            self._due = began + _EVERY_NS
+            self._next_sample_at = began + _SAMPLE_EVERY_NS
 
     def figures(self) -> dict[str, float] | None:
+        """The values for the trace, or None if no step has ended."""
         if not self._samples:
             return None
         wall, cpu, preemptions = self._began

@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from xprof_tags._base import environment
-from xprof_tags._fallbacks import Unavailable
-from xprof_tags.recorders import Place, Recorder, failed
+from xprof_tags.backend import Unavailable
+from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.profiler_thread import ProfilerRecorder
 
 
-def start(place: Place) -> Recorder:
-    return _OperatorRanges(place)
-
-
-class _OperatorRanges(Recorder):
-    def __init__(self, place: Place) -> None:
+class OperatorRanges(ProfilerRecorder):
+    def __init__(self, context: RecorderContext) -> None:
         if not environment.tool_attached():
             raise Unavailable("its ranges need nsys. Without it, record=framework shows operators")
-        self._place = place
-        self._turn_off: Callable[[], None] | None = place.backend._operator_ranges(self._make_way)
+        backend = context.backend
+        super().__init__(
+            "operators",
+            context,
+            thread_local=backend.profiler_is_thread_local,
+            entry_points=backend.profiler_entry_points(),
+        )
 
-    def _make_way(self) -> None:
-        self.close()
-        failed("operators", self._place, Unavailable("the program has started its own profiler"))
+    def _start_profiler(self) -> None:
+        self._turn_off = self.context.backend.start_operator_ranges()
 
-    def close(self) -> None:
-        turn_off, self._turn_off = self._turn_off, None
-        try:
-            if turn_off is not None:
-                turn_off()
-        except Exception as error:
-            failed("operators", self._place, error)
+    def _stop_profiler(self) -> None:
+        self._turn_off()
 
-    def disown(self) -> None:
-        self._turn_off = None
+    def _stop_profiler_in_forked_child(self) -> None:
+        self._turn_off()

@@ -1,208 +1,167 @@
 """The built-in trace: Chrome trace events, one a line, appended to one file for each window.
 
 The format allows the closing `]` to be missing, so a killed process leaves a file that opens.
-docs/formats.md describes it.
 """
 
 from __future__ import annotations
 
 import itertools
-import json
-import operator
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
-from xprof_tags._base import log, names
-from xprof_tags._hooks import Tag
-from xprof_tags._stack import thread
-from xprof_tags.backend import Backend
-from xprof_tags.recorders import Place, Recorder, files, machine
+from xprof_tags._base import locking, log, names
+from xprof_tags._base.names import Tag
+from xprof_tags._base.stack import thread
+from xprof_tags.recorders import files, trace_lines
+from xprof_tags.recorders.base import OpenRange, Recorder, RecorderContext
+from xprof_tags.recorders.machine import MachineGauge
+from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
 
-_BUFFER_LIMIT = 4096
+_BUFFER_LIMIT = 1024 * VALUES_PER_RANGE
+_THREAD_NAME_LIMIT = 4096
 _FLUSH_EVERY_NS = 1_000_000_000
 
 
-def _args(tag: Tag) -> str:
-    return "" if tag.rgb is None else f',"args":{{"color":"#{tag.rgb:06X}"}}'
-
-
-def _range_lines(values: list[Any], pid: int, threads: set[int]) -> bytes:
-    """The lines of ranges, from four values for each: tag, thread, start and end.
-
-    One `%` formats them all. Nanoseconds with an exponent are exact, and take half the time of
-    a decimal point.
-    """
-    tags, starts = values[::4], values[2::4]
-    values[3::4] = map(operator.sub, values[3::4], starts)
-    del values[::4]
-    tid = "%d"
-    if len(threads) == 1:
-        tid = str(values[0])
-        del values[::3]
-    tail = f',"cat":"user","pid":{pid},"tid":{tid},"ts":%de-3,"dur":%de-3}},\n'
-    templates = {
-        tag: f'{{"ph":"X","name":{_quote(tag.label).replace("%", "%%")}{_args(tag)}{tail}'.encode()
-        for tag in set(tags)
-    }
-    return b"".join(map(templates.__getitem__, tags)) % tuple(values)
-
-
-def start(place: Place) -> Recorder:
-    return TraceRecorder(*place)
-
-
 class TraceRecorder(Recorder):
-    def __init__(
-        self, folder: str, backend: Backend, rank: int, worker_clock: Callable[[], int] | None
-    ) -> None:
-        worker = worker_clock is not None
-        self._pid = os.getpid()
-        self._path = files.reserve(folder, files.stem(rank, worker=worker), ".trace.json")
+    """Steps and `close` come with the library's lock held. Ranges and marks never wait for it."""
+
+    def __init__(self, context: RecorderContext) -> None:
+        in_worker = context.worker_clock is not None
+        stem = files.stem(context.rank, worker=in_worker)
+        self._path = files.reserve(context.folder, stem, ".trace.json")
         self._file: int | None = os.open(self._path, os.O_WRONLY | getattr(os, "O_BINARY", 0))
-        self._now = worker_clock or time.perf_counter_ns
-        # Workers are ended without notice, so they keep nothing back.
-        self._limit = 1 if worker else _BUFFER_LIMIT
-        # Re-entrant, because the collector or a signal handler may end a range at any point.
-        self._lock = threading.RLock()
-        self._ended: list[Any] = []  # four values for each range: tag, thread, start, end
-        self._lines: list[str] = []
-        self._threads: set[int] = set()
-        self._ids = itertools.count(1)
-        self._step = (0, 0, 0)
-        self._window = (thread.id, time.perf_counter_ns())
-        self._due = 0
-        self._gauge = machine.Gauge()
+        self._pid = os.getpid()
+        self._lock = context.lock
+        self._now = context.worker_clock or time.perf_counter_ns
+        # Workers are killed without notice, so they write each range at once.
+        self._buffer_limit = 1 if in_worker else _BUFFER_LIMIT
+        self._ended_ranges: list[Any] = []
+        self._other_lines: list[str] = []
+        self._next_flush_at = 0
+        self._named_threads: set[int] = set()
+        self._range_ids = itertools.count(1)
+        self._step = (0, 0, 0)  # its number, thread and start
+        self._window_start = (thread.id, time.perf_counter_ns())
+        self._gauge = MachineGauge()
         offset = time.time_ns() - time.perf_counter_ns()
-        self._header = files.header(rank, backend.name, offset, worker=worker)
-        self._write("[\n" + self._line("M", names.DOMAIN, args=self._header))
-        name = f"rank {rank} worker" if worker else f"rank {rank}"
-        self._lines.append(self._line("M", "process_name", args={"name": name}))
+        self._header = files.header(context.rank, context.backend.name, offset, worker=in_worker)
+        self._write("[\n" + self._metadata(names.DOMAIN, self._header))
+        process_name = f"rank {context.rank} worker" if in_worker else f"rank {context.rank}"
+        self._other_lines.append(self._metadata("process_name", {"name": process_name}))
         log.info(f"The trace is {self._path}.")
 
-    def begin(self, tag: Tag) -> int:
+    def begin(self, tag: Tag, step: int | None) -> Any:
         return self._now()
 
-    def bound_to(self, tag: Tag) -> tuple[Callable[[], int], Callable[[int], None]]:
-        clock, ended, limit = self._now, self._ended, self._limit
-        extend = ended.extend
+    def end(self, tag: Tag, step: int | None, token: Any) -> None:
+        now, ended = self._now(), self._ended_ranges
+        ended += (tag, step, thread.id, token, now)  # Extending a list is atomic.
+        if now > self._next_flush_at or len(ended) >= self._buffer_limit:
+            self._flush_unless_busy()
 
-        def end(token: int) -> None:
-            now = clock()
-            extend((tag, thread.id, token, now))
-            if now > self._due or len(ended) >= limit:
-                self._flush()
+    def attach(self, thread_id: int, start: int, values: Mapping[str, int]) -> None:
+        """Add measurements to the range that began at `start`, the token from `begin`."""
+        args = {"start_ns": start, **values}
+        self._add_line(self._metadata(names.MEASUREMENT, args, thread_id))
 
-        return clock, end
-
-    def end(self, tag: Tag, token: int) -> None:
-        now, ended = self._now(), self._ended
-        # No lock, which would be a third of the cost: `+=` is one step for the interpreter.
-        ended += (tag, thread.id, token, now)
-        if now > self._due or len(ended) >= self._limit:
-            self._flush()
-
-    def start(self, tag: Tag) -> tuple[int, int]:
+    def begin_overlapping(self, tag: Tag, step: int | None) -> tuple[int, int]:
         return thread.id, self._now()
 
-    def finish(self, tag: Tag, token: tuple[int, int]) -> None:
-        self._add(self._pair(_quote(tag.label), "user", *token, self._now(), _args(tag)))
+    def end_overlapping(self, tag: Tag, step: int | None, token: tuple[int, int]) -> None:
+        args = trace_lines.color_args(tag)
+        self._add_line(self._overlapping(tag.label(step), "user", *token, self._now(), args))
 
-    def mark(self, tag: Tag) -> None:
-        extra = {} if tag.rgb is None else {"args": {"color": f"#{tag.rgb:06X}"}}
-        self._add(self._line("i", tag.label, cat="user", ts=self._now() / 1000, **extra))
+    def mark(self, tag: Tag, step: int | None) -> None:
+        fields = {} if tag.color is None else {"args": {"color": f"#{tag.color:06X}"}}
+        self._add_line(self._instant(tag.label(step), "user", **fields))
 
     def set_backend(self, name: str) -> None:
-        self._add(self._line("M", names.DOMAIN, args={**self._header, "backend": name}))
+        self._add_line(self._metadata(names.DOMAIN, {**self._header, "backend": name}))
 
     def begin_step(self, step: int) -> None:
         self._step = (step, thread.id, self._now())
 
-    def end_step(self, empty: bool) -> None:
-        step, tid, start = self._step
-        with self._lock:
-            if empty:
-                at = self._now() / 1000
-                self._lines.append(self._line("i", names.EMPTY_FETCH, cat=names.DOMAIN, ts=at))
-            args = f',"args":{{"step":{step}}}'
-            self._lines.append(
-                self._pair(f'"{names.STEP}"', names.DOMAIN, tid, start, self._now(), args)
+    def end_step(self, discarded: bool) -> None:
+        step, thread_id, start = self._step
+        if discarded:
+            self._other_lines.append(self._instant(names.EMPTY_FETCH, names.DOMAIN))
+        args = f',"args":{{"step":{step}}}'
+        lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, self._now(), args)
+        self._other_lines.append(lines)
+        self._flush(_take_all(self._ended_ranges))
+        self._gauge.sample()
+
+    def close(self, open_ranges: Sequence[OpenRange]) -> None:
+        now = self._now()
+        # Other threads run on, so a range may be both among the open ones and among the ended.
+        ends: dict[tuple[Any, ...], int] = dict.fromkeys(open_ranges, now)
+        ended = _take_all(self._ended_ranges)
+        for index in range(0, len(ended), VALUES_PER_RANGE):
+            *key, end = ended[index : index + VALUES_PER_RANGE]
+            ends[tuple(key)] = min(end, now)
+        clipped: list[Any] = []
+        for (tag, step, thread_id, start), end in ends.items():
+            if start <= now:
+                clipped += (tag, step, thread_id, start, end)
+        if figures := self._gauge.figures():
+            self._other_lines.append(self._metadata(names.MACHINE, figures))
+        self._flush(clipped)
+        window = self._overlapping(names.WINDOW, names.DOMAIN, *self._window_start, now, "")
+        self._write(window.removesuffix(",\n") + "\n]\n")
+        if self._file is not None and not os.path.exists(self._path):
+            log.warn_once(
+                "trace gone", f"The trace {self._path} was moved or deleted during the run."
             )
-            self._flush()
-            self._gauge.sample()
+        self._close_file()
 
-    def close(self) -> None:
-        with self._lock:
-            now = self._now()
-            ends = dict.fromkeys(self.still_open(), now)
-            # Other threads run on, so a range may be both on its stack and among the ended.
-            ended = self._take_ended()
-            calls = zip(ended[::4], ended[1::4], ended[2::4], strict=True)
-            ends.update(zip(calls, ended[3::4], strict=True))
-            clipped = [(*call, min(end, now)) for call, end in ends.items() if call[2] <= now]
-            if figures := self._gauge.figures():
-                self._lines.append(self._line("M", names.MACHINE, args=figures))
-            self._flush(list(itertools.chain.from_iterable(clipped)))
-            window = self._pair(f'"{names.WINDOW}"', names.DOMAIN, *self._window, now, "")
-            self._write(window.removesuffix(",\n") + "\n]\n")
-            if self._file is not None and not os.path.exists(self._path):
-                log.warn_once(
-                    "trace gone", f"The trace {self._path} was moved or deleted during the run."
-                )
-            self.disown()
+    def forget_after_fork(self) -> None:
+        self._close_file()
 
-    def disown(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            with suppress(OSError):
-                os.close(file)
+    def _metadata(self, name: str, args: object, thread_id: int | None = None) -> str:
+        return trace_lines.event_line("M", name, self._pid, thread_id or thread.id, args=args)
 
-    def _line(self, phase: str, name: str, **fields: Any) -> str:
-        event = {"ph": phase, "name": name, "pid": self._pid, "tid": thread.id, **fields}
-        return json.dumps(event, separators=(",", ":")) + ",\n"
-
-    def _pair(self, name: str, category: str, tid: int, start: int, end: int, args: str) -> str:
-        """A range that may overlap others. `name` and `args` are JSON already."""
-        shared = (
-            f'"name":{name},"cat":"{category}","id":{next(self._ids)},"pid":{self._pid},"tid":{tid}'
-        )
-        return (
-            f'{{"ph":"b",{shared},"ts":{start / 1000:.3f}{args}}},\n'
-            f'{{"ph":"e",{shared},"ts":{max(start, end) / 1000:.3f}}},\n'
+    def _instant(self, name: str, category: str, **fields: object) -> str:
+        at = self._now() / 1000
+        return trace_lines.event_line(
+            "i", name, self._pid, thread.id, cat=category, ts=at, **fields
         )
 
-    def _add(self, line: str) -> None:
-        with self._lock:
-            self._lines.append(line)
-            if len(self._lines) >= self._limit or self._now() > self._due:
-                self._flush()
+    def _overlapping(
+        self, name: str, category: str, thread_id: int, start: int, end: int, args: str
+    ) -> str:
+        return trace_lines.overlapping_range_lines(
+            name, category, next(self._range_ids), self._pid, thread_id, start, end, args
+        )
 
-    def _take_ended(self) -> list[Any]:
-        values = self._ended[:]
-        del self._ended[: len(values)]  # Other threads may have added more.
-        return values
+    def _add_line(self, line: str) -> None:
+        self._other_lines.append(line)
+        if len(self._other_lines) >= self._buffer_limit or self._now() > self._next_flush_at:
+            self._flush_unless_busy()
 
-    def _flush(self, values: list[Any] | None = None) -> None:
-        with self._lock:
-            values = self._take_ended() if values is None else values
-            own, self._lines = self._lines, []
-            self._due = self._now() + _FLUSH_EVERY_NS
-            if self._file is not None:
-                threads = set(values[1::4])
-                names = "".join(map(self._name_thread, threads - self._threads))
-                # A step comes after its ranges, so that a step on disk is whole.
-                self._write(names, _range_lines(values, self._pid, threads), "".join(own))
+    def _flush_unless_busy(self) -> None:
+        """If another thread holds the lock, the buffer waits for the next flush."""
+        locking.call_if_acquired(self._lock, 0, lambda: self._flush(_take_all(self._ended_ranges)))
 
-    def _name_thread(self, tid: int) -> str:
-        if len(self._threads) >= _BUFFER_LIMIT:
-            self._threads.clear()
-        self._threads.add(tid)
-        name = next((t.name for t in threading.enumerate() if t.native_id == tid), str(tid))
-        return self._line("M", "thread_name", tid=tid, args={"name": name})
+    def _flush(self, ranges: list[Any]) -> None:
+        other_lines = _take_all(self._other_lines)
+        self._next_flush_at = self._now() + _FLUSH_EVERY_NS
+        if self._file is not None:
+            threads = trace_lines.thread_ids(ranges)
+            thread_names = "".join(map(self._name_thread, threads - self._named_threads))
+            range_lines = trace_lines.range_lines(ranges, self._pid, threads) if ranges else b""
+            # A step's lines come after its ranges, so that a step which is on disk is complete.
+            self._write(thread_names, range_lines, "".join(other_lines))
+
+    def _name_thread(self, thread_id: int) -> str:
+        if len(self._named_threads) >= _THREAD_NAME_LIMIT:
+            self._named_threads.clear()
+        self._named_threads.add(thread_id)
+        matches = (each.name for each in threading.enumerate() if each.native_id == thread_id)
+        return self._metadata("thread_name", {"name": next(matches, str(thread_id))}, thread_id)
 
     def _write(self, *parts: str | bytes) -> None:
         data = b"".join([p.encode() if isinstance(p, str) else p for p in parts if p])
@@ -210,9 +169,22 @@ class TraceRecorder(Recorder):
             while data and self._file is not None:
                 data = data[os.write(self._file, data) :]
         except OSError as error:
-            self.disown()
+            self._close_file()
             log.warn_once(
                 "trace",
                 f"Writing {self._path} failed ({error.strerror}), so the trace ends here and the "
                 "run goes on. Free some space, or set output_dir to another disk.",
             )
+
+    def _close_file(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with suppress(OSError):
+                os.close(file)
+
+
+def _take_all(buffer: list[Any]) -> list[Any]:
+    """Empty a buffer that other threads may be adding to."""
+    taken = buffer[:]
+    del buffer[: len(taken)]
+    return taken

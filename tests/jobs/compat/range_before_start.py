@@ -3,7 +3,7 @@
 import xprof_tags
 from xprof_tags.compat import mxnet_nvtx
 
-xprof_tags._fallbacks.cuda_profiler = print
+xprof_tags._nvtx.fallbacks.cuda_profiler = print
 with mxnet_nvtx.range("warm-up"):
     print("warm")
 mxnet_nvtx.cuda_profiler_start()

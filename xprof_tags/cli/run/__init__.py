@@ -8,8 +8,8 @@ import sys
 from xprof_tags import ConfigError
 from xprof_tags.analysis import TraceError
 from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.report import build
-from xprof_tags.analysis.steps import Selection
+from xprof_tags.analysis.report import build_report
+from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.analysis.summary import Summary
 from xprof_tags.cli import _shared
 from xprof_tags.cli.run import diagnosis, job
@@ -59,12 +59,12 @@ def main(arguments: argparse.Namespace) -> int:
 def _print_report(folder: str) -> Summary | None:
     """Print the default table. A report that fails must not replace the job's exit code."""
     try:
-        summary = _shared.read([folder], Selection())
-        report = build(summary)
+        summary = _shared.read_summary([folder], StepSelection())
+        report = build_report(summary)
     except TraceError as error:
         _shared.say(str(error))
         return None
-    _shared.warn(report["warnings"])
+    _shared.print_warnings(report["warnings"])
     try:
         print()
         table.render(report, sys.stdout)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from xprof_tags._base import names
 
-#: nsys 2022.4 does not record events from the nvtx package, so the window can't trigger its
-#: capture. No release of 2023 has been tried.
+#: nsys 2022.4 needs another program to convert its captures, so `run` can't read them, and the
+#: window has not been tried as its trigger. No release of 2023 has been tried at all.
 _FIRST_WITH_TRIGGER = (2024, 1)
 #: The short spellings of the flags that have a default here.
 _LONG_NAMES = {"-t": "--trace", "-s": "--sample", "-c": "--capture-range", "-p": "--nvtx-capture"}

@@ -9,8 +9,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from xprof_tags import ConfigError, _config
+from xprof_tags import ConfigError
 from xprof_tags._base import nsys_program
+from xprof_tags._settings import config
 from xprof_tags.analysis.steps import Span
 from xprof_tags.cli.run.nsys_command import NsysCommand, make_nsys_command
 
@@ -57,7 +58,7 @@ def make_plan(
     to_check = {"enabled": True, "backend": "auto", "record": record, "output_dir": output}
     if steps is not None:
         to_check |= {"start_step": steps[0] or 0, "stop_step": steps[1] or _NO_STOP}
-    settings = _config.resolve(to_check, "an option of `run`")[0]
+    settings = config.resolve(to_check, "an option of `run`")[0]
     name = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
     folder = os.path.join(settings.output_dir, name)
 
@@ -75,8 +76,8 @@ def make_plan(
         )
         if nsys.too_old:
             notes.append(
-                f"nsys {version[0]}.{version[1]} is too old to see the window, so it records the "
-                "whole run. The built-in trace records the window beside it."
+                f"nsys {version[0]}.{version[1]} is too old for `run` to control, so it records "
+                "the whole run. The built-in trace records the window beside it."
             )
     else:
         _reject_nsys_options(tool, program, nsys_flags)
@@ -92,7 +93,7 @@ def make_plan(
         values["record"] = ",".join(dict.fromkeys(["trace", *(settings.record or ())]))
     elif record or not settings.record:
         values["record"] = record or "trace"
-    environment = {_config.FIELDS[key][0]: str(value) for key, value in values.items()}
+    environment = {config.FIELDS[key][0]: str(value) for key, value in values.items()}
     return Plan(command, nsys, environment, folder, notes)
 
 

@@ -1,0 +1,1 @@
+"""Puts ranges around the calls of functions, objects and layers."""

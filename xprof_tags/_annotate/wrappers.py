@@ -1,0 +1,92 @@
+"""Annotates callables that can't be changed in place."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from inspect import isbuiltin
+from types import FunctionType, MethodType
+from typing import Any
+
+from xprof_tags._annotate import functions
+from xprof_tags._annotate.functions import Function, Label
+from xprof_tags._base.pickling import stored_in_pickles
+
+
+class _Wrapper:
+    """Stands in for a callable: in `isinstance`, for its attributes and in a pickle."""
+
+    _target: Function
+    _label: Label
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Dynamo knows a built-in by its identity, and would refuse a second one.
+        return type(self) if isbuiltin(self._target) else self._target.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__deepcopy__":  # The target's would copy it without the range.
+            raise AttributeError(name)
+        return getattr(self._target, name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and isinstance(self._target, FunctionType)
+        return MethodType(self, instance) if binds else self  # type: ignore[arg-type]
+
+    def __reduce_ex__(self, protocol: object) -> str | tuple[Any, ...]:
+        if _is_importable(self):
+            return str(self.__qualname__)
+        return stand_in, (self._target, self._label)
+
+    def __repr__(self) -> str:
+        return f"<annotated {self._target!r}>"
+
+
+def is_wrapper(obj: object) -> bool:
+    return issubclass(type(obj), _Wrapper)
+
+
+def wrap_callable(function: Any, label: Label, replace: bool, picklable: bool = False) -> Any:
+    """Annotate a callable. One that has a range already keeps it, unless `replace` is true."""
+    if is_wrapper(function):
+        return stand_in(function._target, label) if replace else function
+    if not replace and functions.unwrap(function) is not function:
+        return function
+    # A function is pickled by its name. A decorator's result takes over that name, so a plain
+    # function will do. If the name still leads to the original, only a stand-in can be pickled.
+    if type(function) is FunctionType and not (picklable or _is_importable(function)):
+        return functions.wrap(function, label)
+    return stand_in(function, label)
+
+
+@stored_in_pickles
+def stand_in(function: Function, label: Label) -> Any:
+    """Return an object that calls `function` in a range, and otherwise behaves like it."""
+    wrapper = functions.wrap(function, label)
+
+    def __call__(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(*args, **kwargs)
+
+    namespace = {
+        "__call__": functions.with_own_code(__call__, label.name),
+        "_target": staticmethod(function),
+        "__doc__": getattr(function, "__doc__", None),
+        "__module__": getattr(function, "__module__", None),
+        "__annotations__": getattr(function, "__annotations__", {}),
+        "_label": label,
+    }
+    result = type("annotated", (_Wrapper,), namespace)()
+    # These go on the instance, because Paddle's SOT deletes them from there for a moment.
+    result.__wrapped__ = function
+    if hasattr(function, "__signature__"):
+        result.__signature__ = function.__signature__
+    return result
+
+
+def _is_importable(obj: Any) -> bool:
+    """Whether `obj`'s module and qualified name lead back to it."""
+    try:
+        module = sys.modules[obj.__module__]
+        return functools.reduce(getattr, obj.__qualname__.split("."), module) is obj
+    except Exception:
+        return False

@@ -1,0 +1,255 @@
+"""One opening of the window: its emitters, its recorders and its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from xprof_tags import recorders
+from xprof_tags._base import log, names, stack
+from xprof_tags._base.names import Tag
+from xprof_tags._nvtx.emitter import Call, do_nothing
+from xprof_tags._nvtx.emitters import Emitters
+from xprof_tags._runtime.window import Step
+from xprof_tags._settings import registry
+from xprof_tags._settings.config import Settings
+from xprof_tags.backend import _overrides
+from xprof_tags.recorders.base import OpenRange, Recorder, RecorderContext
+
+
+class Listener(Protocol):
+    """Is told of ranges as they begin, for `testing.capture()`."""
+
+    def range_began(self, tag: Tag, tag_step: int | None, running_step: int | None) -> None: ...
+    def step_began(self) -> None: ...
+    def step_was_discarded(self) -> None: ...
+
+
+class Session:
+    """The router makes a session when the window opens, and closes it when the window shuts.
+
+    A worker's session has a `worker_clock` in its context. It has no steps, and leaves CUDA alone.
+    """
+
+    def __init__(
+        self, settings: Settings, emitters: Emitters, context: RecorderContext, *, start_cuda: bool
+    ) -> None:
+        self.settings = settings
+        self.recorder: Recorder | None = None
+        self._rank = context.rank
+        self._lock = context.lock
+        self._in_worker = context.worker_clock is not None
+        self._is_open = True
+        self.syncs = settings.sync and not self._in_worker
+        self._listeners: Sequence[Listener] = ()
+        self._open_handles: dict[Handle, tuple[Tag, int | None, object, Call]] = {}
+        self._step: Step | None = None
+        #: A step that was under way when the window opened. It counts if a range is left in it.
+        self._step_to_join: Step | None = None
+        self._end_step_range: Call = do_nothing
+        self._end_window_range: Call = do_nothing
+        self._stop_cuda_profiler: Call | None = None
+        self.use(emitters)
+        # In this order, a tool's capture holds the whole window whichever event triggers it, and
+        # the recorders miss the time for which the tool blocks.
+        if start_cuda:
+            self.start_cuda_profiler()
+        if self._in_worker:
+            emitters.own_mark(names.WORKER, self._rank)
+        else:
+            self._end_window_range = emitters.start_own_range(names.WINDOW, self._rank, self._rank)
+        self.recorder = recorders.start(settings, context)
+
+    def use(self, emitters: Emitters) -> None:
+        """Send events through `emitters`. They change if a framework is imported mid-window."""
+        self.emitters = emitters
+        self._tried_cuda_profiler = self._stop_cuda_profiler is not None
+        # A program may trace graphs in one framework while it emits through another's hooks.
+        frameworks = registry.backends_in_use(with_plugins=False)
+        backends = {backend.name: backend for backend in (*frameworks, emitters.backend)}
+        self._tracing_checks = [
+            backend.is_tracing for backend in backends.values() if _overrides(backend, "is_tracing")
+        ]
+        self._update_needs_checks()
+        if self.recorder is not None:
+            self.recorder.set_backend(emitters.backend.name)
+
+    def set_listeners(self, listeners: Sequence[Listener]) -> None:
+        self._listeners = listeners
+        self._update_needs_checks()
+
+    def start_cuda_profiler(self) -> None:
+        """It does nothing the second time."""
+        if not self._tried_cuda_profiler:
+            self._tried_cuda_profiler = True
+            self._stop_cuda_profiler = self.emitters.start_cuda_profiler()
+
+    # Ranges
+
+    def _update_needs_checks(self) -> None:
+        #: Whether a range must call `admit` first. The usual one needn't, which saves time.
+        self.needs_checks = not self._is_open or bool(
+            self.syncs or self._tracing_checks or self._listeners or self._step_to_join
+        )
+
+    def admit(self, tag: Tag | None, step: int | None) -> bool:
+        """Whether a range, or with no `tag` a mark, may begin. With `sync`, it also waits."""
+        if not self._is_open:
+            return False
+        for is_tracing in self._tracing_checks:
+            try:
+                if is_tracing():
+                    return False
+            except Exception as error:
+                self._drop_tracing_check(is_tracing, error)
+        if self._step_to_join is not None:
+            self._join_step()
+        if self.syncs:
+            self.synchronize()
+        if tag is not None:
+            for listener in self._listeners:
+                listener.range_began(tag, step, self._step.number if self._step else None)
+        return True
+
+    def _drop_tracing_check(self, check: Callable[[], bool], error: Exception) -> None:
+        self._tracing_checks = [other for other in self._tracing_checks if other is not check]
+        log.warn_once(
+            "tracing",
+            f"Asking the framework whether it is building a graph failed ({log.cause(error)}). "
+            "Keep ranges outside traced code, where they would time the tracing.",
+        )
+
+    def start_range(self, tag: Tag, step: int | None) -> Handle | None:
+        """Begin a range that may overlap others."""
+        if not self.admit(tag, step):
+            return None
+        end_nvtx_range = self.emitters.start_range(tag, step)
+        token = None if self.recorder is None else self.recorder.begin_overlapping(tag, step)
+        handle = Handle(self)
+        self._open_handles[handle] = (tag, step, token, end_nvtx_range)
+        return handle
+
+    def end_handle(self, handle: Handle) -> None:
+        if (started := self._open_handles.pop(handle, None)) is None:
+            return
+        tag, step, token, end_nvtx_range = started
+        try:
+            self.synchronize()
+        finally:
+            if self.recorder is not None:
+                self.recorder.end_overlapping(tag, step, token)
+            end_nvtx_range()
+
+    def mark(self, tag: Tag, step: int | None) -> None:
+        if self.admit(None, step):
+            self.emitters.mark(tag, step)
+            if self.recorder is not None:
+                self.recorder.mark(tag, step)
+
+    def synchronize(self) -> None:
+        """With `sync`, wait for the device."""
+        if not (self.syncs and self._is_open):
+            return
+        backend = self.emitters.backend
+        try:
+            backend.synchronize()
+        except backend.deferred_errors:
+            raise
+        except Exception as error:
+            self.syncs = False
+            log.warn_once(
+                "sync",
+                f"Waiting for {backend.name} failed ({log.cause(error)}), so `sync` is off and "
+                "ranges show only the time to queue their work.",
+            )
+
+    # Steps
+
+    def follow_step(self, step: Step | None, *, is_under_way: bool = False) -> None:
+        """Make `step` the running one, and end the one before."""
+        if step is (self._step_to_join or self._step):
+            return
+        self._step_to_join = None
+        try:
+            self._end_step()
+        finally:
+            if is_under_way:
+                self._step_to_join = step
+            elif step is not None:
+                self._begin_step(step)
+            self._update_needs_checks()
+
+    def _join_step(self) -> None:
+        with self._lock:
+            step, self._step_to_join = self._step_to_join, None
+            if step is not None:
+                self._begin_step(step)
+            self._update_needs_checks()
+
+    def _begin_step(self, step: Step) -> None:
+        self._step = step
+        self._end_step_range = self.emitters.start_own_range(names.STEP, self._rank, step.number)
+        if self.recorder is not None:
+            self.recorder.begin_step(step.number)
+        for listener in self._listeners:
+            listener.step_began()
+
+    def _end_step(self) -> None:
+        step, self._step = self._step, None
+        if step is None:
+            return
+        try:
+            self.synchronize()
+        finally:
+            if step.discarded:
+                self.emitters.own_mark(names.EMPTY_FETCH, self._rank)
+                for listener in self._listeners:
+                    listener.step_was_discarded()
+            end, self._end_step_range = self._end_step_range, do_nothing
+            end()
+            if self.recorder is not None:
+                self.recorder.end_step(step.discarded)
+
+    # The end
+
+    def close(self) -> None:
+        try:
+            self.follow_step(None)
+        finally:
+            self._is_open = False
+            self._update_needs_checks()
+            for handle in reversed(list(self._open_handles)):
+                handle.end()
+            if self.recorder is not None:
+                self.recorder.close(self._open_ranges())
+            self._end_window_range()
+            if self._stop_cuda_profiler is not None:
+                self._stop_cuda_profiler()
+
+    def _open_ranges(self) -> list[OpenRange]:
+        return [
+            OpenRange(tag, step, thread_id, token)
+            for thread_id, entries in list(stack.all_stacks.items())
+            for _, tag, step, _, token in entries[::-1]
+            if tag is not None and tag.session is self
+        ]
+
+    def forget_after_fork(self) -> None:
+        """In a forked child, leave all that is open for the parent to finish."""
+        self._is_open = False
+        self._update_needs_checks()
+        self._open_handles.clear()
+        if self.recorder is not None:
+            self.recorder.forget_after_fork()
+
+
+class Handle:
+    """What `range_start` returns. Any thread may end it, and a second end does nothing."""
+
+    __slots__ = ("_session",)
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def end(self) -> None:
+        self._session.end_handle(self)

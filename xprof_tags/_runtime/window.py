@@ -1,0 +1,211 @@
+"""The state machine of one profiler's capture window.
+
+A window only keeps state. The router is its one owner: it alone calls the transitions, and after
+each it opens or closes the session to match.
+
+| from                    | on                                          | to               |
+|-------------------------|---------------------------------------------|------------------|
+| OFF                     | `turn_on`                                   | READY or WAITING |
+| READY                   | `first_use`                                 | OPEN             |
+| READY, WAITING, OPEN    | `begin_step` within the bounds              | OPEN             |
+| READY, WAITING, OPEN    | `begin_step` outside them                   | WAITING          |
+| READY, WAITING, STOPPED | `start`                                     | OPEN             |
+| READY, WAITING, OPEN    | `stop`                                      | STOPPED          |
+| STOPPED                 | `begin_step` of a lower step                | OPEN or WAITING  |
+| any but CLOSED          | `turn_off`                                  | OFF              |
+| any                     | `close`                                     | CLOSED           |
+
+On a rank that the `ranks` setting leaves out, a transition to OPEN goes to EXCLUDED instead.
+"""
+
+from __future__ import annotations
+
+import enum
+import threading
+
+from xprof_tags._base import log
+from xprof_tags._base.stack import thread
+from xprof_tags._runtime.backend_choice import BackendChoice
+from xprof_tags._settings.config import Settings
+
+#: Steps must fit an NVTX payload, which has 64 bits. As a bound, this stands for no bound.
+STEP_LIMIT = 10**18
+ANY_STEP = (-STEP_LIMIT, STEP_LIMIT)
+
+
+class State(enum.Enum):
+    OFF = "profiling is off"
+    READY = "the first range will open the window"
+    WAITING = "a step within the bounds, or start(), will open it"
+    OPEN = "ranges are recorded"
+    STOPPED = "stop() has shut it, until start() or a new pass"
+    EXCLUDED = "this rank doesn't record"
+    CLOSED = "the profiler has finished"
+
+
+class Step:
+    """One run of a step. Steps in different passes may have the same number."""
+
+    __slots__ = ("discarded", "number")
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.discarded = False
+
+
+class Window:
+    def __init__(self, settings: Settings, *, on: bool) -> None:
+        self.settings = settings
+        self.backend = BackendChoice(settings.backend)
+        start, stop = settings.start_step, settings.stop_step
+        self._start = STEP_LIMIT if start == "manual" else start or -STEP_LIMIT
+        self._stop = STEP_LIMIT if stop is None else stop
+        self._reset(on=on)
+
+    def _reset(self, *, on: bool) -> None:
+        self.state = State.OFF
+        if on:
+            self.state = State.READY if self._start <= 0 < self._stop else State.WAITING
+        #: The window is open while `low <= step < high`. `start()` widens this for one opening.
+        self.bounds: tuple[int, int] = (self._start, self._stop)
+        #: The step that is running, and the number of the last one that began.
+        self.step: Step | None = None
+        self.last_step: int | None = None
+        self.has_opened = False
+        #: Whether it was a range, and not a step or `start()`, that opened the window.
+        self.opened_by_range = False
+        #: Until a step is reported explicitly, the steps of `profile_tag` move the window.
+        self.follows_tags = on
+        #: The best guess so far: the thread that reports steps, or calls `start()`, or else this.
+        self.training_thread = thread.id
+        self.backend.forget()
+
+    @property
+    def is_on(self) -> bool:
+        return self.state not in (State.OFF, State.CLOSED)
+
+    def is_open_or_ready(self) -> bool:
+        """Whether a range that began now would be recorded."""
+        return self.state is State.OPEN or (self.state is State.READY and self._rank_is_wanted())
+
+    # Transitions
+
+    def first_use(self) -> None:
+        if self.state is State.READY:
+            self._open()
+            self.opened_by_range = True
+
+    def begin_step(self, number: int, *, from_tag: bool) -> None:
+        if not from_tag:
+            self.follows_tags = False
+        if not self.is_on or (self.step is not None and self.step.number == number):
+            return
+        previous, self.last_step, self.step = self.last_step, number, Step(number)
+        self.training_thread = thread.id
+        is_new_pass = previous is not None and number < previous
+        if self.state is State.EXCLUDED or (self.state is State.STOPPED and not is_new_pass):
+            return
+        low, high = self.bounds
+        if not low <= number < high:
+            self._warn_if_missed(previous, number)
+            self._shut(State.WAITING)
+        elif self.state is not State.OPEN:
+            self._open()
+
+    def end_step(self, step: Step | None, *, discard: bool) -> None:
+        """End `step`, unless another has begun since."""
+        if step is not None and step is self.step:
+            step.discarded = discard
+            self.step = None
+
+    def start(self) -> None:
+        self.opened_by_range = False
+        if self.state in (State.READY, State.WAITING, State.STOPPED):
+            is_past_stop = self.last_step is not None and self.last_step >= self._stop
+            self.bounds = (-STEP_LIMIT, STEP_LIMIT if is_past_stop else self._stop)
+            if self.last_step is None:
+                self.training_thread = thread.id
+            self._open()
+
+    def stop(self) -> None:
+        if self.state in (State.READY, State.WAITING, State.OPEN):
+            self._shut(State.STOPPED)
+
+    def close(self) -> None:
+        self._shut(State.CLOSED)
+        self.follows_tags = False
+
+    def turn_on(self) -> None:
+        """Turn on for `testing.capture()`, which counts as a tool and so needs no file."""
+        if self.state is State.OFF:
+            self.settings = self.settings._replace(record=self.settings.record or ())
+            self._reset(on=True)
+
+    def turn_off(self) -> None:
+        if self.state is not State.CLOSED:
+            self._reset(on=False)
+
+    def restart(self) -> None:
+        """Forget all that has happened. A forked child's history starts at the fork."""
+        if self.is_on:
+            self._reset(on=True)
+
+    def assume_main_thread_trains(self) -> None:
+        """For a window that no Profiler made: its first range may have come from any thread."""
+        self.training_thread = threading.main_thread().native_id or thread.id
+
+    def _open(self) -> None:
+        if self._rank_is_wanted():
+            self.state, self.has_opened = State.OPEN, True
+        else:
+            self.state = State.EXCLUDED
+
+    def _shut(self, state: State) -> None:
+        self.state, self.opened_by_range = state, False
+        self.bounds = (self._start, self._stop)
+
+    def _rank_is_wanted(self) -> bool:
+        if self.settings.ranks is None:
+            return True
+        rank = self.backend.rank()
+        return any(rank in span for span in self.settings.ranks)
+
+    # Messages
+
+    def describe(self) -> str:
+        start, stop = self.settings.start_step, self.settings.stop_step
+        first = "start()" if start == "manual" else f"step {start or 0}"
+        return f"from {first} " + ("on" if stop is None else f"until before step {stop}")
+
+    def _warn_if_missed(self, previous: int | None, number: int) -> None:
+        low, high = self.bounds
+        if previous is None and number >= high:
+            log.warn_once(
+                "past",
+                f"The run starts at step {number}, past its window ({self.describe()}), so no "
+                "step is captured. Steps count from where a run resumes: raise the bounds.",
+            )
+        elif previous is not None and previous < low < high <= number:
+            log.warn_once(
+                "jump",
+                f"The run went from step {previous} to {number}, over its window "
+                f"({self.describe()}), so nothing was captured. Widen the window.",
+            )
+
+    def warn_if_never_opened(self) -> None:
+        was_warned = self.last_step is not None and self.last_step >= self._stop > self._start
+        if not self.is_on or self.has_opened or was_warned:
+            return
+        if self.state is State.EXCLUDED or not self._rank_is_wanted():
+            return
+        if self.settings.start_step == "manual":
+            why = "start_step is 'manual', and start() was never called"
+        elif self._start >= self._stop or self._stop == 0:
+            why = "it holds no step. stop_step is the first step after the window: raise it"
+        elif self.last_step is not None:
+            why = f"the run ended at step {self.last_step}. Lower start_step"
+        elif self._start > 0:
+            why = "no step was reported. Call profile_setup(step), or loop over steps()"
+        else:
+            why = "no annotation ran in this process"
+        log.warn_once("empty", f"The window ({self.describe()}) never opened: {why}.")

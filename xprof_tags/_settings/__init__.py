@@ -1,0 +1,1 @@
+"""The settings, and finding backends by name."""

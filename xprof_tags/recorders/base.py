@@ -1,0 +1,131 @@
+"""What every recorder implements, and what it is given."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from xprof_tags._base import log
+from xprof_tags._base.names import Tag
+from xprof_tags.backend import Backend, Unavailable
+
+
+class RecorderContext(NamedTuple):
+    """Where, and for whom, a window is recorded."""
+
+    folder: str
+    backend: Backend
+    rank: int
+    #: The library's one lock. A recorder must make none of its own: see `_base.locking`.
+    lock: threading.RLock
+    #: The id of the thread that runs the training loop, as far as that is known.
+    training_thread: int
+    #: In a worker, a clock that stops when the parent's window closes. Otherwise None.
+    worker_clock: Callable[[], int] | None = None
+
+
+class OpenRange(NamedTuple):
+    """A range that is still open, on any thread, as the window closes."""
+
+    tag: Tag
+    step: int | None
+    thread_id: int
+    token: Any
+
+
+class Recorder:
+    """Receives one window's events, from any thread. Its methods must not raise.
+
+    `step` is the step in a `profile_tag`'s name, and None for any other range.
+    """
+
+    def begin(self, tag: Tag, step: int | None) -> Any:
+        """A range begins on this thread. Returns a token, which is passed to `end`."""
+
+    def end(self, tag: Tag, step: int | None, token: Any) -> None:
+        """A range ends on the thread where it began. That may be after `close`."""
+
+    def begin_overlapping(self, tag: Tag, step: int | None) -> Any:
+        """A range begins that may overlap others. Returns a token for `end_overlapping`."""
+
+    def end_overlapping(self, tag: Tag, step: int | None, token: Any) -> None:
+        """Such a range ends, on any thread, and always before `close`."""
+
+    def mark(self, tag: Tag, step: int | None) -> None:
+        pass
+
+    def begin_step(self, step: int) -> None:
+        pass
+
+    def end_step(self, discarded: bool) -> None:
+        """The step ends. It is `discarded` if its fetch found no batch."""
+
+    def set_backend(self, name: str) -> None:
+        """`auto` has found a framework since the window opened."""
+
+    def close(self, open_ranges: Sequence[OpenRange]) -> None:
+        """The window closes. Clip `open_ranges`, and finish the files."""
+
+    def forget_after_fork(self) -> None:
+        """This is a forked child's copy. Release what it holds, and write nothing."""
+
+
+class Combined(Recorder):
+    """Passes each event to several recorders. Ends go to them in the opposite order."""
+
+    def __init__(self, recorders: Sequence[Recorder]) -> None:
+        self._recorders = recorders
+
+    def begin(self, tag: Tag, step: int | None) -> list[Any]:
+        return [recorder.begin(tag, step) for recorder in self._recorders]
+
+    def end(self, tag: Tag, step: int | None, token: list[Any]) -> None:
+        for recorder, its_token in zip(self._recorders[::-1], token[::-1], strict=True):
+            recorder.end(tag, step, its_token)
+
+    def begin_overlapping(self, tag: Tag, step: int | None) -> list[Any]:
+        return [recorder.begin_overlapping(tag, step) for recorder in self._recorders]
+
+    def end_overlapping(self, tag: Tag, step: int | None, token: list[Any]) -> None:
+        for recorder, its_token in zip(self._recorders[::-1], token[::-1], strict=True):
+            recorder.end_overlapping(tag, step, its_token)
+
+    def mark(self, tag: Tag, step: int | None) -> None:
+        for recorder in self._recorders:
+            recorder.mark(tag, step)
+
+    def begin_step(self, step: int) -> None:
+        for recorder in self._recorders:
+            recorder.begin_step(step)
+
+    def end_step(self, discarded: bool) -> None:
+        for recorder in reversed(self._recorders):
+            recorder.end_step(discarded)
+
+    def set_backend(self, name: str) -> None:
+        for recorder in self._recorders:
+            recorder.set_backend(name)
+
+    def close(self, open_ranges: Sequence[OpenRange]) -> None:
+        for index, recorder in reversed(list(enumerate(self._recorders))):
+            recorder.close([each._replace(token=each.token[index]) for each in open_ranges])
+
+    def forget_after_fork(self) -> None:
+        for recorder in self._recorders:
+            recorder.forget_after_fork()
+
+
+def warn_of_failure(name: str, context: RecorderContext, error: Exception) -> None:
+    """Say, once, that the recorder called `name` is out of use."""
+    if isinstance(error, OSError) and error.strerror:
+        what = "trace" if name == "trace" else f"{name} file"
+        message = (
+            f"No {what} can be written in {context.folder} ({error.strerror}), so the run goes on "
+            "without one. Set output_dir to a folder that can be written."
+        )
+    else:
+        setting = name if name == "operators" else f"record={name}"
+        why = str(error) if isinstance(error, Unavailable) else log.cause(error)
+        message = f"{setting} is off for this window, and the run goes on: {why}."
+    log.warn_once(name, message)
