@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gpu_support import find_gpu
 from kits import KITS
 from support import FRAMEWORKS, OTHER_BACKEND, REQUIRED, copy_job, depth, reset
 from xprof_tags import testing
@@ -45,6 +46,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", cases, indirect=True, scope="session")
 
 
+def pytest_itemcollected(item):
+    if "gpu" in getattr(item, "fixturenames", ()):
+        item.add_marker(pytest.mark.gpu)
+
+
 def pytest_runtest_setup(item):
     for name in (*FRAMEWORKS, "nsys"):
         if item.get_closest_marker(name):
@@ -69,6 +75,12 @@ def pytest_terminal_summary(terminalreporter):
 def backend(request):
     need(request.param)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def gpu(backend, tmp_path_factory):
+    """Runs programs on the backend's real GPU, or else on the simulated one."""
+    return find_gpu(backend, tmp_path_factory.mktemp("simulated_gpu"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,21 +1,19 @@
-"""Prints the true time of some GPU work, then tags it without `sync` and with. Usage: FRAMEWORK"""
+"""Tags the same GPU work without `sync` and with it. Usage: MS"""
 
 import sys
-import time
 
-from workloads import warmed_up
+import device
 
 import xprof_tags
 
-work, wait = warmed_up(sys.argv[1])
-began = time.perf_counter_ns()
-work()
-wait()
-print(time.perf_counter_ns() - began)
-
+ms = int(sys.argv[1])
+device.initialize()
 for sync in (False, True):
     with xprof_tags.Profiler(enabled=True, sync=sync) as prof:
         prof.start()
-        with prof.range(f"sync={sync}"):
-            work()
-    wait()
+        device.work(ms)  # It belongs to no tag, so `sync` must wait for it before the next begins.
+        with prof.range(f"nothing, sync={sync}"):
+            pass
+        with prof.range(f"work, sync={sync}"):
+            device.work(ms)
+    device.wait()
