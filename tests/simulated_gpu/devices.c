@@ -132,3 +132,7 @@ Status cudaProfilerStop(void) {
     counters.profiler_stops++;
     return SUCCESS;
 }
+
+Status cuProfilerStart(void) { return cudaProfilerStart(); }
+
+Status cuProfilerStop(void) { return cudaProfilerStop(); }

@@ -80,7 +80,8 @@ Status cudaMemcpy(void *to, const void *from, size_t bytes) {
     return cudaStreamSynchronize(NULL);
 }
 
-Status cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t bytes) {
+Status cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device,
+                           size_t bytes) {
     return cudaMemcpyAsync(to, from, bytes);
 }
 

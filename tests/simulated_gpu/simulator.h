@@ -29,7 +29,7 @@ typedef enum {
     CAPTURED_EVENT = 907,
 } Status;
 
-/* `Counters` in tests/jobs/gpu/device.py has the same fields in the same order, and explains them. */
+/* `Counters` in tests/jobs/gpu/device.py explains these fields, and must keep their order. */
 typedef struct {
     int contexts[DEVICE_COUNT];
     int waits[DEVICE_COUNT];

@@ -262,7 +262,8 @@ Status cudaStreamEndCapture(Stream *handle, Graph **graph) {
     return SUCCESS;
 }
 
-Status cudaStreamGetCaptureInfo(Stream *handle, int *status, unsigned long long *id, Graph **graph) {
+Status cudaStreamGetCaptureInfo(Stream *handle, int *status, unsigned long long *id,
+                                Graph **graph) {
     LOCK_SCOPE;
     Graph *capture = find_stream(handle)->capture;
     *status = capture != NULL;
