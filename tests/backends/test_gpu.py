@@ -6,8 +6,17 @@ from contextlib import closing
 
 import pytest
 
-from support import JOBS, rows, under_nsys
+from support import JOBS, rows, timeline, trace_events, under_nsys
 from xprof_tags import analysis
+
+BACKWARD_PASS = [
+    "Sequential.backward",
+    "Sequential.backward/1.backward",
+    "Sequential.backward/1.backward/1.2.backward",
+    "Sequential.backward/1.backward/1.1.backward",
+    "Sequential.backward/1.backward/1.0.backward",
+    "Sequential.backward/0.backward",
+]
 
 
 @pytest.mark.nsys
@@ -30,7 +39,7 @@ def test_a_window_starts_the_cuda_profiler_once_and_then_stops_it_once(gpu):
 
 
 def test_sync_gives_true_times(gpu):
-    ms = 600
+    ms = 1000  # Long enough that a loaded machine can't change the order of the times.
     gpu.job("gpu/sync_times", ms)
     tags = {name: tag["total_ns"] / 1e6 for name, tag in rows(analysis.load("xprof_out")).items()}
     assert tags["work, sync=True"] >= (ms if gpu.is_simulated else 0.8 * ms)
@@ -38,8 +47,36 @@ def test_sync_gives_true_times(gpu):
     assert tags["nothing, sync=True"] < tags["work, sync=True"] * 0.75
 
 
+def run_backward_passes(gpu, *arguments):
+    """Returns what the job printed, and the ranges on autograd's thread and on the training one."""
+    gpu.require("torch")
+    seen = json.loads(gpu.job("gpu/backward_ranges", *arguments).stdout)
+    assert seen["autograd"] != seen["training"]
+    ranges = [event for event in trace_events() if event.kind == "range"]
+    on_autograd = [event for event in ranges if event.thread == seen["autograd"]]
+    on_training = [event for event in ranges if event.thread == seen["training"]]
+    return seen, on_autograd, on_training
+
+
+def test_backward_ranges_are_well_nested_on_autograds_device_thread(gpu):
+    seen, on_autograd, on_training = run_backward_passes(gpu)
+    assert timeline(on_autograd) == BACKWARD_PASS * 3
+    assert seen["left_open"] == [0, 0, 0]
+    assert not [event for event in on_training if event.name.endswith(".backward")]
+    calls = [event for event in on_training if event.name == "backward"]
+    for index, event in enumerate(on_autograd):
+        call = calls[index // len(BACKWARD_PASS)]
+        assert call.start <= event.start <= event.end <= call.end
+
+
+def test_the_next_pass_closes_the_ranges_of_a_failed_one_on_the_device_thread(gpu):
+    seen, on_autograd, _ = run_backward_passes(gpu, "fail")
+    assert timeline(on_autograd) == BACKWARD_PASS + BACKWARD_PASS[:3] + BACKWARD_PASS
+    assert seen["left_open"][-1] == 0
+
+
 def test_the_simulated_gpu_follows_cudas_rules(gpu):
     gpu.require("torch")
     gpu.require_simulated()
     passed = gpu.job("gpu/simulator_checks").stdout.split()
-    assert passed[-1] == "streams"
+    assert passed == ["contexts", "waits", "events", "failures", "graphs", "memory", "streams"]

@@ -37,7 +37,7 @@ def contexts():
     torch.cuda.set_device(0)
 
 
-def device_wait():
+def waits():
     side, began = torch.cuda.Stream(), time.monotonic()
     with torch.cuda.stream(side):
         start = recorded_event()
@@ -70,7 +70,7 @@ def events():
     assert device.counters().live_events == before
 
 
-def failing_events():
+def failures():
     event = recorded_event()
     device.fail_events()
     for call in (event.query, event.record, recorded_event):
@@ -121,6 +121,6 @@ def streams():
 
 
 # The first needs a new process, and the last leaves device 0 busy.
-for check in (contexts, device_wait, events, failing_events, graphs, memory, streams):
+for check in (contexts, waits, events, failures, graphs, memory, streams):
     check()
     print(check.__name__)
