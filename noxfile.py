@@ -24,7 +24,8 @@ TRAINERS = [
     "transformers==5.27.1",
     "accelerate",
 ]
-#: Each build's backend and packages. The CUDA builds need no GPU: nsys records their hooks.
+#: Each build's backend and packages. The CUDA builds need no GPU: nsys records their hooks, and
+#: torch and MXNet run the `gpu` tests on the simulated one.
 BUILDS = {
     "torch": ("torch", ["torch==2.13.0", *TRAINERS]),
     "paddle": ("paddle", ["paddlepaddle==3.3.1", "setuptools"]),
