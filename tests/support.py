@@ -215,3 +215,29 @@ class Hostile:
 def lacks_a_driver(backend):
     """On their CUDA builds, Paddle's and MXNet's own profilers raise without one."""
     return "hooks" in REQUIRED and backend != "torch" and not shutil.which("nvidia-smi")
+
+
+def trace_metadata(name, folder="xprof_out"):
+    """The `args` of the built-in traces' lines of one kind. The files needn't be finished."""
+    return [event["args"] for event in _trace_lines(folder) if event["name"] == name]
+
+
+def trace_notes(folder="xprof_out"):
+    return {k: v for args in trace_metadata("xprof_tags notes", folder) for k, v in args.items()}
+
+
+def measured(key, folder="xprof_out"):
+    """For each range's name, the values under `key` that were attached to its calls."""
+    events, values = _trace_lines(folder), {}
+    name_at = {(e["tid"], round(e["ts"] * 1000)): e["name"] for e in events if e["ph"] == "X"}
+    for event in events:
+        if event["name"] == "xprof_tags measurement" and key in event["args"]:
+            name = name_at[event["tid"], event["args"]["start_ns"]]
+            values.setdefault(name, []).append(event["args"][key])
+    return values
+
+
+def _trace_lines(folder):
+    files = sorted(Path(folder).rglob("*.trace.json"))
+    lines = [line for file in files for line in file.read_text().splitlines()]
+    return [json.loads(line.removesuffix(",")) for line in lines if line.startswith("{")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType
@@ -230,6 +231,9 @@ class Profiler(Annotations):
         auto_color: Give ranges that have no colour one from their name (`XPROF_TAGS_AUTO_COLOR`).
         operators: Turn on the framework's NVTX range for each operator (`XPROF_TAGS_OPERATORS`).
         sync: Wait for the device at both ends of each range (`XPROF_TAGS_SYNC`).
+        device_time: Time each range on the GPU, with events (`XPROF_TAGS_DEVICE_TIME`). By default
+            it is on with the built-in trace, unless an NVTX tool is attached.
+        memory: Read memory use at both ends of each range (`XPROF_TAGS_MEMORY`).
 
     Raises:
         ConfigError: A setting is unknown or invalid.
@@ -255,6 +259,8 @@ class Profiler(Annotations):
         auto_color: bool | str | None = None,
         operators: bool | str | None = None,
         sync: bool | str | None = None,
+        device_time: bool | str | None = None,
+        memory: bool | str | None = None,
         **unknown: NoReturn,
     ) -> None:
         global _newest_installed
@@ -270,6 +276,8 @@ class Profiler(Annotations):
                 "auto_color": auto_color,
                 "operators": operators,
                 "sync": sync,
+                "device_time": device_time,
+                "memory": memory,
                 **unknown,
             }
         )
@@ -461,7 +469,7 @@ class Profiler(Annotations):
             >>> prof = xprof_tags.Profiler()
             >>> prof.close()
         """
-        ROUTER.close(self._window)
+        ROUTER.close(self._window, sys.exc_info()[1])
 
     def __enter__(self) -> Profiler:
         return self

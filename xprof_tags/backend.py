@@ -13,6 +13,7 @@ __all__ = [
     "Backend",
     "BackwardRange",
     "BackwardWatch",
+    "DeviceTimer",
     "FrameworkProfiler",
     "LayerHooks",
     "Unavailable",
@@ -135,7 +136,42 @@ class Backend:
     # The framework's state
 
     def synchronize(self) -> None:
-        """Wait for the work that the device or engine has queued."""
+        """Wait for the work that is queued on the devices in use, or in the framework's engine.
+
+        It must not create a context on any device.
+        """
+
+    def queues_work(self) -> bool:
+        """Return whether the framework now runs work after the call that asked for it returns."""
+        return False
+
+    def has_device_context(self) -> bool | None:
+        """Return whether the framework has initialised this thread's current GPU.
+
+        Until it has, the CUDA profiler is started only for an NVTX tool. None leaves it to the
+        library to ask the CUDA driver.
+        """
+        return None
+
+    def device_timer(self, *, initialize: bool = False) -> DeviceTimer | None:
+        """Make a timer for `device_time`. It is asked for before each step, until there is one.
+
+        Args:
+            initialize: Initialise a GPU first, if there is one. Only `doctor` asks for that.
+
+        Returns:
+            The timer, or None if the framework uses no GPU yet or can't time one.
+        """
+        return None
+
+    def memory_reader(self) -> Callable[[], tuple[int, int]] | None:
+        """Make a reader of the framework's GPU allocator, for `memory`.
+
+        Returns:
+            A function that gives the bytes that are allocated now and at their peak, and resets
+            nothing. None if the framework uses no GPU yet, or has no such figures.
+        """
+        return None
 
     def is_tracing(self) -> bool:
         """Return whether this thread is running Python code to build a graph, not to compute."""
@@ -164,8 +200,12 @@ class Backend:
 
     # The framework's own profiler
 
-    def start_framework_profiler(self) -> FrameworkProfiler:
+    def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         """Start the framework's own profiler, for `record="framework"`.
+
+        Args:
+            with_gpu: Whether it may record the GPU. It must not if the framework hasn't
+                initialised one, or under nsys, as CUPTI serves one profiler at a time.
 
         Returns:
             The running profiler.
@@ -196,6 +236,61 @@ class Backend:
             Pairs of a module or class and the name of a function in it.
         """
         return ()
+
+
+class DeviceTimer(Protocol):
+    """A framework's timing events, from `Backend.device_timer`. No method may wait for the device.
+
+    Example:
+        >>> def time_on_device(timer, work):
+        ...     device, stream = timer.current_stream()
+        ...     start, end = timer.new_event(device), timer.new_event(device)
+        ...     timer.record(start, stream)
+        ...     work()
+        ...     timer.record(end, stream)
+        ...     return lambda: timer.elapsed_ns(start, end)
+    """
+
+    def update_devices(self) -> None:
+        """Look again at which devices are in use. This is called before each step."""
+
+    def is_capturing(self) -> bool:
+        """Return whether a graph is being captured. No event is used while one is."""
+
+    def graph_capture_functions(self) -> Sequence[tuple[object, str, str]]:
+        """List the functions that begin and end a capture, if `is_capturing` can miss one.
+
+        The library wraps them while it times ranges.
+
+        Returns:
+            Triples of a module or class and the names of two functions in it.
+        """
+
+    def current_stream(self) -> tuple[int, Any] | None:
+        """Return the device and stream for this thread's work, or None if it has none."""
+
+    def new_event(self, device: int) -> Any:
+        """Make an event that can be timed. It is recorded many times.
+
+        Args:
+            device: The device of the streams that it will be recorded on.
+        """
+
+    def record(self, event: Any, stream: Any) -> None:
+        """Queue an event.
+
+        Args:
+            event: From `new_event`.
+            stream: From `current_stream`.
+        """
+
+    def elapsed_ns(self, start: Any, end: Any) -> int | None:
+        """Return the time between two events, or None if the device hasn't reached the second.
+
+        Args:
+            start: An event that has been recorded.
+            end: One that was recorded later, on the same stream.
+        """
 
 
 class FrameworkProfiler(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -59,6 +60,12 @@ class MXNetBackend(Backend):
     def synchronize(self) -> None:
         mxnet.nd.waitall()
 
+    def queues_work(self) -> bool:
+        return os.environ.get("MXNET_ENGINE_TYPE") != "NaiveEngine"  # on a CPU too
+
+    def has_device_context(self) -> None:
+        return None  # MXNet has no call for it. Overriding this says to ask the driver.
+
     def is_tracing(self) -> bool:
         if _VERSION_2:
             return bool(mxnet._deferred_compute.is_deferred_compute())
@@ -75,8 +82,8 @@ class MXNetBackend(Backend):
         # MXNet 2 holds weak references to them.
         return {name: child() if _VERSION_2 else child for name, child in layer._children.items()}
 
-    def start_framework_profiler(self) -> FrameworkProfiler:
-        return profilers.MXNetProfiler()
+    def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
+        return profilers.MXNetProfiler()  # It uses no CUPTI.
 
     def profiler_entry_points(self) -> Sequence[tuple[object, str]]:
         return profilers.ENTRY_POINTS

@@ -9,8 +9,8 @@ import paddle
 from paddle.base import core
 from paddle.base.dygraph.base import in_to_static_mode
 
-from xprof_tags.backend import Backend, FrameworkProfiler, Unavailable
-from xprof_tags_paddle import profilers
+from xprof_tags.backend import Backend, DeviceTimer, FrameworkProfiler, Unavailable
+from xprof_tags_paddle import device, profilers
 
 
 class PaddleBackend(Backend):
@@ -46,8 +46,27 @@ class PaddleBackend(Backend):
         core.nvprof_stop()
 
     def synchronize(self) -> None:
-        if paddle.get_device() != "cpu":
+        kind = paddle.get_device().partition(":")[0]
+        if kind not in ("cpu", "gpu"):
             paddle.device.synchronize()
+        elif (gpus := device.in_use()) and not core.is_cuda_graph_capturing():
+            for gpu in gpus:
+                paddle.device.synchronize(f"gpu:{gpu}")
+
+    def queues_work(self) -> bool:
+        return bool(device.in_use()) or paddle.get_device().partition(":")[0] not in ("cpu", "gpu")
+
+    def has_device_context(self) -> bool:
+        return device.current() is not None
+
+    def device_timer(self, *, initialize: bool = False) -> DeviceTimer | None:
+        if initialize:
+            paddle.zeros([1])
+        is_possible = device.HAS_EVENT_TIMES and device.current() is not None
+        return device.EventTimer() if is_possible else None
+
+    def memory_reader(self) -> Callable[[], tuple[int, int]] | None:
+        return device.read_memory if device.in_use() else None
 
     def is_tracing(self) -> bool:
         # Static mode alone doesn't count: a script that calls `enable_static()` is in that mode
@@ -57,8 +76,8 @@ class PaddleBackend(Backend):
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, paddle.nn.Layer) else None
 
-    def start_framework_profiler(self) -> FrameworkProfiler:
-        return profilers.PaddleProfiler()
+    def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
+        return profilers.PaddleProfiler(with_gpu)
 
     def start_operator_ranges(self) -> Callable[[], None]:
         if not self.has_hooks():

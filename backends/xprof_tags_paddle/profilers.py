@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 
-import paddle
 from paddle import profiler
-from paddle.base import core
+from paddle.base import core, libpaddle
 
 from xprof_tags.backend import Unavailable
 
 ENTRY_POINTS = ((profiler.Profiler, "__init__"),)
+_OPERATOR_RANGES_FLAG = "_ZN3phi14ProfilerHelper20g_enable_nvprof_hookE"
 
 
 class PaddleProfiler:
-    def __init__(self) -> None:
-        self._uses_gpu = paddle.get_device().startswith("gpu")
+    def __init__(self, with_gpu: bool) -> None:
+        self._uses_gpu = with_gpu
         targets = [profiler.ProfilerTarget.CPU]
         if self._uses_gpu:
             targets.append(profiler.ProfilerTarget.GPU)
@@ -53,6 +54,18 @@ class PaddleProfiler:
 
 
 def start_operator_ranges() -> Callable[[], None]:
-    core.nvprof_enable_record_event()
+    """Set the flag that `nvprof_enable_record_event` sets.
+
+    That call first waits for every visible GPU, and so creates a context on each.
+    """
+    try:
+        ctypes.c_bool.in_dll(ctypes.CDLL(libpaddle.__file__), _OPERATOR_RANGES_FLAG).value = True
+    except ValueError:  # This release doesn't export the flag.
+        if core.get_cuda_device_count() > 1:
+            raise Unavailable(
+                "this Paddle would create a context on every visible GPU. Leave each process one, "
+                "with CUDA_VISIBLE_DEVICES"
+            ) from None
+        core.nvprof_enable_record_event()
     turn_off: Callable[[], None] = core.nvprof_disable_record_event
     return turn_off

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.cuda import nvtx, profiler
 
-from xprof_tags.backend import Backend, FrameworkProfiler, LayerHooks, Unavailable
-from xprof_tags_torch import profilers
+from xprof_tags.backend import Backend, DeviceTimer, FrameworkProfiler, LayerHooks, Unavailable
+from xprof_tags_torch import device, profilers
 from xprof_tags_torch.layer_hooks import ModuleHooks
 
 
@@ -60,9 +60,25 @@ class TorchBackend(Backend):
         profiler.stop()
 
     def synchronize(self) -> None:
-        # Waiting must neither create a context nor spoil the capture of a CUDA graph.
-        if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.synchronize()
+        if not device.is_capturing():  # A wait would break the capture of a CUDA graph.
+            for index in device.with_context():
+                torch.cuda.synchronize(index)
+        for accelerator in device.other_accelerators():
+            accelerator.synchronize()
+
+    def queues_work(self) -> bool:
+        return bool(device.with_context() or device.other_accelerators())
+
+    def has_device_context(self) -> bool:
+        return device.current_has_context()
+
+    def device_timer(self, *, initialize: bool = False) -> DeviceTimer | None:
+        if initialize and torch.cuda.is_available():
+            torch.empty(1, device="cuda")
+        return device.EventTimer() if device.with_context() else None
+
+    def memory_reader(self) -> Callable[[], tuple[int, int]] | None:
+        return device.read_memory if device.with_context() else None
 
     def rank(self) -> int | None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -75,8 +91,8 @@ class TorchBackend(Backend):
     def layer_hooks(self) -> LayerHooks:
         return ModuleHooks()
 
-    def start_framework_profiler(self) -> FrameworkProfiler:
-        return profilers.TorchProfiler()
+    def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
+        return profilers.TorchProfiler(with_gpu)
 
     def start_operator_ranges(self) -> Callable[[], None]:
         if not self.has_hooks():

@@ -44,9 +44,9 @@ def _any_is_warming_up() -> bool:
 
 
 class TorchProfiler:
-    def __init__(self) -> None:
+    def __init__(self, with_gpu: bool) -> None:
         _check_that_none_is_running()
-        self._uses_gpu = torch.cuda.is_available()
+        self._uses_gpu = with_gpu
         activities = [torch.profiler.ProfilerActivity.CPU]
         if self._uses_gpu:
             activities.append(torch.profiler.ProfilerActivity.CUDA)

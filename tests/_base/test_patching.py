@@ -2,12 +2,12 @@
 
 from types import SimpleNamespace
 
-from xprof_tags._base.patching import call_before
+from xprof_tags._base.patching import wrap
 
 
 def test_undoing_restores_the_original():
     calls, library = [], SimpleNamespace(start=abs)
-    undo = call_before(library, "start", lambda: calls.append("ours"))
+    undo = wrap(library, "start", before=lambda: calls.append("ours"))
     assert (library.start(-1), calls) == (1, ["ours"])
     undo()
     assert library.start is abs
@@ -15,7 +15,7 @@ def test_undoing_restores_the_original():
 
 def test_undoing_keeps_a_later_patch_and_silences_ours():
     calls, library = [], SimpleNamespace(start=abs)
-    undo = call_before(library, "start", lambda: calls.append("ours"))
+    undo = wrap(library, "start", before=lambda: calls.append("ours"))
     ours = library.start
     library.start = lambda value: calls.append("theirs") or ours(value)
     undo()

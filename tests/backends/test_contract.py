@@ -101,6 +101,7 @@ def test_an_older_nsys_gets_the_same_timeline(backend, year, use_nsys, tmp_path)
 
 @native
 def test_the_real_cuda_profiler_is_started_and_stopped_once_in_order(backend, monkeypatch):
+    monkeypatch.setenv("NVTX_INJECTION64_PATH", "a tool")
     prof = Profiler(enabled=True, backend=backend, start_step=1, stop_step=3)
     module, start, stop = {
         "torch": ("torch.cuda.profiler", "start", "stop"),
@@ -129,7 +130,14 @@ def test_the_real_cuda_profiler_is_started_and_stopped_once_in_order(backend, mo
     assert calls == [(1, start), (3, stop)]
 
 
-def test_a_cpu_build_says_once_why_it_falls_back(backend, said):
+def test_with_no_tool_no_build_warns_about_its_hooks(backend, said):
+    with Profiler(enabled=True, backend=backend) as prof, prof.profile_tag(0, "x"):
+        prof.mark("y")
+    assert said() == []
+
+
+def test_under_a_tool_a_cpu_build_says_once_why_it_falls_back(backend, said, monkeypatch):
+    monkeypatch.setenv("NVTX_INJECTION64_PATH", "a tool")
     for _ in range(2):
         with Profiler(enabled=True, backend=backend) as prof:
             assert "untried" in prof.describe()

@@ -36,7 +36,7 @@ def test_ported_calls_under_nsys(backend, tmp_path):
 
 
 def test_an_earlier_range_doesnt_start_the_cuda_profiler_for_a_script_that_does_so_itself():
-    done = job("compat/range_before_start", ENABLE_PROFILE=1)
+    done = job("compat/range_before_start", ENABLE_PROFILE=1, NVTX_INJECTION64_PATH="a tool")
     assert done.stdout.split() == ["warm", "Start", "Stop"]
 
 

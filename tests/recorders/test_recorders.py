@@ -175,7 +175,7 @@ def test_the_demos_model_can_be_compared_across_recorders(profilable, backend, c
 @pytest.mark.nsys
 def test_operator_ranges_are_there_for_just_the_window(kit, backend, tmp_path):
     path, done = under_nsys(tmp_path, JOBS / "recorders/operator_ranges.py", backend)
-    works = "hooks" in REQUIRED and backend != "mxnet" and not lacks_a_driver(backend)
+    works = "hooks" in REQUIRED and backend != "mxnet"
     assert (done.stdout + done.stderr).count("operators is off") == (not works)
     if works:
         events = nsys_events(path)

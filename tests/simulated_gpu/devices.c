@@ -51,6 +51,8 @@ Status cudaGetDeviceCount(int *count) {
     return SUCCESS;
 }
 
+Status cuDeviceGetCount(int *count) { return cudaGetDeviceCount(count); }
+
 Status cudaGetDevice(int *device) {
     *device = current_device;
     return SUCCESS;

@@ -145,15 +145,14 @@ def _layer_call(base: Any) -> Callable[..., Any]:
         if compile_guard.compiling() or not ROUTER.may_record[0]:
             return base.__call__(self, *args, **kwargs)
         calls = layer_calls.enter(self, layer_calls.FROM_ANNOTATE, layer_calls.FROM_ANNOTATE_LAYERS)
-        output = error_type = None
         try:
             output = base.__call__(self, *args, **kwargs)
-            return output
         except BaseException as error:
-            error_type = type(error)
-            raise
-        finally:
             for call in reversed(calls):
-                call.leave(output, error_type)
+                call.leave(None, error)
+            raise
+        for call in reversed(calls):
+            call.leave(output, None)
+        return output
 
     return functions.with_own_code(__call__, base.__name__)

@@ -28,8 +28,8 @@ class LayerCall(stack.HookOwner):
         self.layer = layer
         self.attribute = attribute
 
-    def leave(self, output: object, error_type: type[BaseException] | None) -> None:
-        closing.close_if_open(self, error_type)
+    def leave(self, output: object, error: BaseException | None) -> None:
+        closing.close_if_open(self, error)
 
 
 @stored_in_pickles
@@ -46,13 +46,13 @@ class LayerCallWithBackward(LayerCall):
         except Exception as error:
             _warn_of_no_backward(error)
 
-    def leave(self, output: object, error_type: type[BaseException] | None) -> None:
-        super().leave(output, error_type)
+    def leave(self, output: object, error: BaseException | None) -> None:
+        super().leave(output, error)
         try:
             if self.watch is not None:
                 self.watch.finish(output)
-        except Exception as error:
-            _warn_of_no_backward(error)
+        except Exception as failure:
+            _warn_of_no_backward(failure)
 
 
 def _warn_of_no_backward(error: Exception) -> None:
@@ -119,5 +119,5 @@ def after_forward(layer: Any, inputs: object, output: object) -> None:
         for owner, *_ in reversed(thread.stack):
             if isinstance(owner, LayerCall) and owner.layer is layer:
                 if owner.attribute == WITH_HOOKS:
-                    owner.leave(output, sys.exc_info()[0] if output is None else None)
+                    owner.leave(output, sys.exc_info()[1] if output is None else None)
                 return

@@ -8,6 +8,9 @@ WINDOW = "window"
 STEP = "step"
 MACHINE = "xprof_tags machine"  # says how fast and how busy the machine was
 MEASUREMENT = "xprof_tags measurement"  # adds values to a range that has ended
+STEP_MEASUREMENT = "xprof_tags step measurement"  # the same, for a step
+NOTES = "xprof_tags notes"  # says how the window was timed, and what memory was read
+ERROR = "xprof_tags error"  # names the exception that ended the run
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
 

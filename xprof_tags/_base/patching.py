@@ -7,23 +7,33 @@ from collections.abc import Callable
 from typing import Any
 
 
-def call_before(owner: object, name: str, callback: Callable[[], None]) -> Callable[[], None]:
-    """Call `callback` before each call of `owner.name`. Returns the function that undoes that.
+def wrap(
+    owner: object,
+    name: str,
+    *,
+    before: Callable[[], None] | None = None,
+    after: Callable[[], None] | None = None,
+) -> Callable[[], None]:
+    """Call `before` and `after` around each call of `owner.name`. Returns what undoes that.
 
     If someone else has patched the attribute in the meantime, undoing keeps their patch. Ours
     then stays underneath it, and only passes calls on.
     """
     original = getattr(owner, name)
-    callbacks = [callback]
 
     @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        for active in callbacks[:]:
-            active()
-        return original(*args, **kwargs)
+        if before is not None:
+            before()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            if after is not None:
+                after()
 
     def undo() -> None:
-        callbacks.clear()
+        nonlocal before, after
+        before = after = None
         if getattr(owner, name, None) is patched:
             setattr(owner, name, original)
 

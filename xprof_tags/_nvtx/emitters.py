@@ -146,12 +146,9 @@ class Emitters:
                 return backend.prepare_push(color)
             return lambda name: getattr(backend, begin)(name, color)
 
-        if self._in_worker:
-            consequence = ""  # Each worker would repeat its parent's warning.
-        elif self._fallback_problem:
-            consequence = "It needs a CUDA build. No NVTX tool is attached, so nothing is lost."
-        else:
-            consequence = "It needs a CUDA build. The nvtx package is used instead."
+        consequence = "It needs a CUDA build. The nvtx package is used instead."
+        if self._fallback_problem or self._in_worker:
+            consequence = ""  # With no tool nothing is lost, and a worker would repeat its parent.
         problem = None if _overrides(backend, begin) else _NOT_OFFERED
         title = f"{backend.name}'s NVTX hook"
         return Emitter(title, prepare, getattr(backend, end), consequence, problem)
@@ -205,13 +202,16 @@ class Emitters:
 
     def _make_cuda_profiler_chain(self) -> list[Emitter]:
         backend = self.backend
+        consequence = (
+            "It needs a CUDA build and a GPU. Without them, have nsys capture the window with "
+            "`--capture-range=nvtx --nvtx-capture=window@xprof_tags`."
+        )
         return [
             Emitter(
                 f"{backend.name}'s CUDA profiler",
                 lambda: lambda _: backend.profiler_start(),
                 backend.profiler_stop,
-                "It needs a CUDA build and a GPU. Without them, have nsys capture the window with "
-                "`--capture-range=nvtx --nvtx-capture=window@xprof_tags`.",
+                "" if self._fallback_problem else consequence,
                 None if _overrides(backend, "profiler_start") else _NOT_OFFERED,
             ),
             Emitter(

@@ -107,6 +107,47 @@ def nvtx_library() -> Any:
     raise Unavailable("it isn't on the library path")
 
 
+def _loaded_cuda_driver() -> Any:
+    import ctypes
+
+    try:
+        driver = ctypes.CDLL(None)  # A preloaded library comes first, as it does for frameworks.
+        if hasattr(driver, "cuCtxGetCurrent"):
+            return driver
+        return ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except (OSError, AttributeError, TypeError):
+        return None
+
+
+def _devices_with_context(driver: Any) -> list[int]:
+    """Until CUDA is initialised, the driver's calls only return an error."""
+    import ctypes
+
+    count, flags, is_active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    if driver is None or driver.cuDeviceGetCount(ctypes.byref(count)) != 0:
+        return []
+    get_state = driver.cuDevicePrimaryCtxGetState
+    return [
+        device
+        for device in range(count.value)
+        if get_state(device, ctypes.byref(flags), ctypes.byref(is_active)) == 0 and is_active.value
+    ]
+
+
+def any_cuda_context() -> bool:
+    return bool(_devices_with_context(_loaded_cuda_driver()))
+
+
+def has_cuda_context() -> bool:
+    """Whether a CUDA call on this thread would find a context."""
+    import ctypes
+
+    driver, context = _loaded_cuda_driver(), ctypes.c_void_p()
+    if driver is not None and driver.cuCtxGetCurrent(ctypes.byref(context)) == 0 and context.value:
+        return True
+    return 0 in _devices_with_context(driver)  # A thread with no context would use GPU 0.
+
+
 def cuda_profiler(verb: str) -> None:
     """`Start` or `Stop` the profiler through a CUDA library that is loaded already."""
     import ctypes

@@ -28,7 +28,7 @@ def close_range(
     innermost, tag, step, emitter, token = entries.pop()
     if innermost is not owner:
         entries.append((innermost, tag, step, emitter, token))
-        _close_from_below(owner, error_type)
+        _close_from_below(owner, error_type, error)
         return
     if tag is None:
         return
@@ -44,6 +44,8 @@ def close_range(
             emitter.fail(failure)
             session.emitters.pop_with_fallback()
         if session.recorder is not None:
+            if error is not None:
+                session.error_leaves_range(error, tag, step)
             session.recorder.end(tag, step, token)
 
 
@@ -55,7 +57,7 @@ def _warn_of_stray_pop() -> None:
     )
 
 
-def _close_from_below(owner: object, error_type: type[BaseException] | None) -> None:
+def _close_from_below(owner: object, error_type: type[BaseException] | None, error: object) -> None:
     """Close a range that isn't the innermost one."""
     entries = thread.stack
     index = len(entries) - 1
@@ -65,7 +67,7 @@ def _close_from_below(owner: object, error_type: type[BaseException] | None) -> 
         _warn_of_stray_pop()
         return
     while len(entries) - 1 > index and _has_lost_its_pop(entries[-1][OWNER], error_type):
-        close_range(entries[-1][OWNER])
+        close_range(entries[-1][OWNER], error_type, error)
     _, tag, step, _, _ = entries[index]
     if tag is not None and any(inner[TAG] is not None for inner in entries[index + 1 :]):
         log.warn_once(
@@ -74,7 +76,8 @@ def _close_from_below(owner: object, error_type: type[BaseException] | None) -> 
             "tools will swap their ends. In coroutines use `async with`; for other ranges that "
             "overlap, use range_start() and range_end().",
         )
-    _end(entries.pop(index))
+    entries.append(entries.pop(index))
+    close_range(owner, error_type, error)
 
 
 def _has_lost_its_pop(owner: object, error_type: type[BaseException] | None) -> bool:
@@ -87,10 +90,10 @@ def _has_lost_its_pop(owner: object, error_type: type[BaseException] | None) -> 
     return owner is PUSHED or issubclass(error_type, KeyboardInterrupt)
 
 
-def close_if_open(owner: HookOwner, error_type: type[BaseException] | None = None) -> None:
+def close_if_open(owner: HookOwner, error: BaseException | None = None) -> None:
     """Close `owner`'s range, unless the range around it has done so already."""
     if any(entry[OWNER] is owner for entry in reversed(thread.stack)):
-        close_range(owner, error_type)
+        close_range(owner, None if error is None else type(error), error)
 
 
 def close_abandoned(*, include_hooks: bool) -> None:

@@ -16,7 +16,8 @@ from xprof_tags._base import environment, locking, log, names, run_journal, stac
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._nvtx.emitters import Emitters
-from xprof_tags._runtime import closing, workers
+from xprof_tags._runtime import closing, device, workers
+from xprof_tags._runtime.device import StartRule
 from xprof_tags._runtime.ranges import Color, DeferredRange, LiveRange, LiveTag, Range
 from xprof_tags._runtime.session import Listener, Session
 from xprof_tags._runtime.window import ANY_STEP, STEP_LIMIT, State, Step, Window
@@ -278,12 +279,21 @@ class Router:
         if window.is_on:
             self._change(window.stop)
 
-    def close(self, window: Window) -> None:
+    def close(self, window: Window, error: BaseException | None = None) -> None:
+        """`error` is the exception that is ending the run, if there is one."""
         if window.is_on:
+            self._note_error(error)
             closing.end_early(lambda session: session.settings is window.settings)
             if not self.in_worker:
                 window.warn_if_never_opened()
             self._change(window.close)
+
+    def _note_error(self, error: BaseException | None) -> None:
+        is_failure = error is not None and not isinstance(error, GeneratorExit)
+        if isinstance(error, SystemExit) and not error.code:
+            is_failure = False
+        if error is not None and is_failure and (session := self.session) is not None:
+            session.error_ends_run(error)
 
     def _close_abandoned_ranges(self, from_tag: bool) -> None:
         # The cache's reference to a range must not keep it alive.
@@ -333,8 +343,7 @@ class Router:
         if window is not None and not self.in_worker:
             if (emitters := window.backend.decide()) is not session.emitters:
                 session.use(emitters)
-            if self._may_start_cuda_profiler(window):
-                session.start_cuda_profiler()
+            session.set_cuda_profiler_rule(self._cuda_profiler_rule(window))
             session.follow_step(step, is_under_way=was_under_way)
 
     def _what_to_record(self) -> Window | Plan | None:
@@ -352,22 +361,37 @@ class Router:
         run_journal.note(run_journal.OPENED, rank)
         self._any_window_opened = True
         context = RecorderContext(
-            settings.output_dir, emitters.backend, rank, self._lock, wanted.training_thread
+            settings.output_dir,
+            emitters.backend,
+            rank,
+            self._lock,
+            wanted.training_thread,
+            partial(device.has_context, emitters.backend),
         )
-        start_cuda = self._may_start_cuda_profiler(wanted)
-        return Session(settings, emitters, context, start_cuda=start_cuda)
+        return Session(settings, emitters, context, self._cuda_profiler_rule(wanted))
 
     def _open_worker_session(self, plan: Plan) -> Session:
         assert self._subscriber is not None
         settings = self._subscriber.adapt_to_nsys(plan).settings()
         emitters, clock = Emitters(registry.auto(), in_worker=True), self._subscriber.make_clock()
         context = RecorderContext(
-            plan.output_dir, emitters.backend, plan.rank, self._lock, stack.thread.id, clock
+            plan.output_dir,
+            emitters.backend,
+            plan.rank,
+            self._lock,
+            stack.thread.id,
+            lambda: False,
+            clock,
         )
-        return Session(settings, emitters, context, start_cuda=False)
+        return Session(settings, emitters, context, StartRule.NOT_YET)
 
-    def _may_start_cuda_profiler(self, window: Window) -> bool:
-        return not (window.opened_by_range and self.script_starts_cuda_profiler)
+    def _cuda_profiler_rule(self, window: Window) -> StartRule:
+        if window.opened_by_range and self.script_starts_cuda_profiler:
+            return StartRule.NOT_YET
+        if window.opened_by_range and window.last_step is None:
+            # A range may come before the script has chosen its GPU, or before its own start.
+            return StartRule.ONCE_CUDA_IS_UP if window.settings.enabled else StartRule.NOT_YET
+        return StartRule.AT_ONCE if environment.tool_attached() else StartRule.ONCE_CUDA_IS_UP
 
     def _close_session(self, session: Session) -> None:
         opened_for, self.session, self._session_opened_for = self._session_opened_for, None, None
@@ -409,6 +433,9 @@ class Router:
     # The life of the process
 
     def at_exit(self) -> None:
+        # Python keeps an uncaught exception here. At a prompt or in pytest, it ended nothing.
+        if not hasattr(sys, "ps1") and "pytest" not in sys.modules:
+            self._note_error(getattr(sys, "last_value", None))
         closing.end_early(lambda session: True)
 
         def finish() -> None:

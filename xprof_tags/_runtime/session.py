@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from xprof_tags import recorders
-from xprof_tags._base import log, names, stack
+from xprof_tags._base import locking, log, names, stack
 from xprof_tags._base.names import Tag
 from xprof_tags._nvtx.emitter import Call, do_nothing
 from xprof_tags._nvtx.emitters import Emitters
+from xprof_tags._runtime import device
+from xprof_tags._runtime.device import CudaProfiler, StartRule
+from xprof_tags._runtime.failure import FailureFinder
 from xprof_tags._runtime.window import Step
 from xprof_tags._settings import registry
 from xprof_tags._settings.config import Settings
 from xprof_tags.backend import _overrides
 from xprof_tags.recorders.base import OpenRange, Recorder, RecorderContext
+
+_LOOK_FOR_DEVICE_EVERY_NS = 1_000_000
 
 
 class Listener(Protocol):
@@ -32,7 +38,7 @@ class Session:
     """
 
     def __init__(
-        self, settings: Settings, emitters: Emitters, context: RecorderContext, *, start_cuda: bool
+        self, settings: Settings, emitters: Emitters, context: RecorderContext, rule: StartRule
     ) -> None:
         self.settings = settings
         self.recorder: Recorder | None = None
@@ -48,22 +54,29 @@ class Session:
         self._step_to_join: Step | None = None
         self._end_step_range: Call = do_nothing
         self._end_window_range: Call = do_nothing
-        self._stop_cuda_profiler: Call | None = None
+        self._cuda_profiler = CudaProfiler()
+        self._failure = FailureFinder()
+        self._has_failed = False
+        #: A program with no steps looks for a device as its ranges begin, until it finds one.
+        self._looks_for_device = False
+        self._next_look_at = 0
         self.use(emitters)
         # In this order, a tool's capture holds the whole window whichever event triggers it, and
         # the recorders miss the time for which the tool blocks.
-        if start_cuda:
-            self.start_cuda_profiler()
+        self.set_cuda_profiler_rule(rule)
         if self._in_worker:
             emitters.own_mark(names.WORKER, self._rank)
         else:
             self._end_window_range = emitters.start_own_range(names.WINDOW, self._rank, self._rank)
         self.recorder = recorders.start(settings, context)
+        self._note_sync()
+        has_reason = self.recorder is not None or rule is StartRule.ONCE_CUDA_IS_UP
+        self._looks_for_device = has_reason and not self._in_worker
+        self._update_needs_checks()
 
     def use(self, emitters: Emitters) -> None:
         """Send events through `emitters`. They change if a framework is imported mid-window."""
         self.emitters = emitters
-        self._tried_cuda_profiler = self._stop_cuda_profiler is not None
         # A program may trace graphs in one framework while it emits through another's hooks.
         frameworks = registry.backends_in_use(with_plugins=False)
         backends = {backend.name: backend for backend in (*frameworks, emitters.backend)}
@@ -72,24 +85,50 @@ class Session:
         ]
         self._update_needs_checks()
         if self.recorder is not None:
-            self.recorder.set_backend(emitters.backend.name)
+            self.recorder.set_backend(emitters.backend)
 
     def set_listeners(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
         self._update_needs_checks()
 
-    def start_cuda_profiler(self) -> None:
-        """It does nothing the second time."""
-        if not self._tried_cuda_profiler:
-            self._tried_cuda_profiler = True
-            self._stop_cuda_profiler = self.emitters.start_cuda_profiler()
+    # The device
+
+    def set_cuda_profiler_rule(self, rule: StartRule) -> None:
+        self._cuda_profiler.rule = rule
+        self._cuda_profiler.start_if_due(self.emitters)
+
+    def _look_for_device(self) -> None:
+        self._next_look_at = time.perf_counter_ns() + _LOOK_FOR_DEVICE_EVERY_NS
+        if self._is_open:
+            self._check_device()
+        self._looks_for_device = not device.has_context(self.emitters.backend)
+        self._update_needs_checks()
+
+    def _check_device(self) -> None:
+        self._cuda_profiler.start_if_due(self.emitters)
+        if self.recorder is not None:
+            self.recorder.check_device()
+
+    def synchronize(self) -> None:
+        """With `sync`, wait for the device."""
+        if self.syncs and self._is_open:
+            consequence = "`sync` is off and ranges show only the time to queue their work"
+            if not device.wait(self.emitters.backend, consequence):
+                self.syncs = False
+                self._note_sync()
+
+    def _note_sync(self) -> None:
+        if self.settings.sync and self.recorder is not None:
+            self.recorder.note(names.NOTES, {"sync": self.syncs})
 
     # Ranges
 
     def _update_needs_checks(self) -> None:
         #: Whether a range must call `admit` first. The usual one needn't, which saves time.
-        self.needs_checks = not self._is_open or bool(
-            self.syncs or self._tracing_checks or self._listeners or self._step_to_join
+        self.needs_checks = (
+            not self._is_open
+            or self._looks_for_device
+            or bool(self.syncs or self._tracing_checks or self._listeners or self._step_to_join)
         )
 
     def admit(self, tag: Tag | None, step: int | None) -> bool:
@@ -104,6 +143,8 @@ class Session:
                 self._drop_tracing_check(is_tracing, error)
         if self._step_to_join is not None:
             self._join_step()
+        if self._looks_for_device and time.perf_counter_ns() >= self._next_look_at:
+            locking.call_if_acquired(self._lock, 0, self._look_for_device)
         if self.syncs:
             self.synchronize()
         if tag is not None:
@@ -146,23 +187,6 @@ class Session:
             if self.recorder is not None:
                 self.recorder.mark(tag, step)
 
-    def synchronize(self) -> None:
-        """With `sync`, wait for the device."""
-        if not (self.syncs and self._is_open):
-            return
-        backend = self.emitters.backend
-        try:
-            backend.synchronize()
-        except backend.deferred_errors:
-            raise
-        except Exception as error:
-            self.syncs = False
-            log.warn_once(
-                "sync",
-                f"Waiting for {backend.name} failed ({log.cause(error)}), so `sync` is off and "
-                "ranges show only the time to queue their work.",
-            )
-
     # Steps
 
     def follow_step(self, step: Step | None, *, is_under_way: bool = False) -> None:
@@ -188,6 +212,9 @@ class Session:
 
     def _begin_step(self, step: Step) -> None:
         self._step = step
+        self._looks_for_device = False
+        self._check_device()
+        self._failure.forget()
         self._end_step_range = self.emitters.start_own_range(names.STEP, self._rank, step.number)
         if self.recorder is not None:
             self.recorder.begin_step(step.number)
@@ -212,6 +239,18 @@ class Session:
 
     # The end
 
+    def error_leaves_range(self, error: object, tag: Tag, tag_step: int | None) -> None:
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            self._failure.note(error, tag, self._step.number if self._step else tag_step)
+
+    def error_ends_run(self, error: BaseException) -> None:
+        """Call it before the ranges that are still open are ended."""
+        self._has_failed = True
+        self.syncs = False
+        if isinstance(error, Exception) and self.recorder is not None:
+            facts = self._failure.describe(error, self._step.number if self._step else None)
+            self.recorder.note(names.ERROR, facts)
+
     def close(self) -> None:
         try:
             self.follow_step(None)
@@ -220,11 +259,21 @@ class Session:
             self._update_needs_checks()
             for handle in reversed(list(self._open_handles)):
                 handle.end()
-            if self.recorder is not None:
-                self.recorder.close(self._open_ranges())
-            self._end_window_range()
-            if self._stop_cuda_profiler is not None:
-                self._stop_cuda_profiler()
+            try:
+                self._wait_for_last_kernels()
+            finally:
+                if self.recorder is not None:
+                    self.recorder.close(self._open_ranges())
+                self._end_window_range()
+                self._cuda_profiler.stop()
+
+    def _wait_for_last_kernels(self) -> None:
+        # After a failure, the device may be stuck in a collective that will never finish.
+        if self._in_worker or self._has_failed:
+            return
+        backend = self.emitters.backend
+        if _overrides(backend, "queues_work") and device.is_in_use(backend):
+            device.wait(backend, "the window's last kernels may be missing")
 
     def _open_ranges(self) -> list[OpenRange]:
         return [

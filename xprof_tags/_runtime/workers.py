@@ -208,7 +208,8 @@ def import_before_fork() -> None:
     A pool forks on its own thread. If another thread were in the middle of one of these imports,
     the child would wait for that module's lock for good.
     """
-    modules = ["json", "logging", "resource", "xprof_tags.recorders.trace"]
+    modules = ["json", "logging", "resource"]
+    modules += [f"xprof_tags.recorders.{name}" for name in ("trace", "device_time", "memory")]
     if environment.tool_attached():
         modules += ["ctypes", "nvtx"]
     for module in modules:

@@ -46,6 +46,8 @@ class Settings(NamedTuple):
     auto_color: bool = False
     sync: bool = False
     operators: bool = False
+    device_time: bool | None = None  # None: on, unless a tool is attached
+    memory: bool = False
 
 
 class _Invalid(Exception):
@@ -141,6 +143,8 @@ FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "auto_color": ("XPROF_TAGS_AUTO_COLOR", _parse_flag),
     "operators": ("XPROF_TAGS_OPERATORS", _parse_flag),
     "sync": ("XPROF_TAGS_SYNC", _parse_flag),
+    "device_time": ("XPROF_TAGS_DEVICE_TIME", _parse_flag),
+    "memory": ("XPROF_TAGS_MEMORY", _parse_flag),
 }
 
 

@@ -102,7 +102,7 @@ class Range:
 
     def __exit__(self, kind: Any, error: object, traceback: object) -> None:
         if not compile_guard.compiling():
-            closing.close_range(self, kind)
+            closing.close_range(self, kind, error)
 
 
 def _methods_of(obj: object) -> tuple[str, ...]:

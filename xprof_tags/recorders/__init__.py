@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from xprof_tags._base import environment
+from xprof_tags._base import environment, log
 from xprof_tags._settings.config import Settings
 from xprof_tags.recorders.base import Combined, Recorder, RecorderContext, warn_of_failure
+from xprof_tags.recorders.measurements import MakeMeter
 
 #: Recorders start in this order and close in the opposite one, so that the time which the slow
 #: ones take stays out of the others' ranges.
@@ -13,10 +14,17 @@ _ORDER = ("framework", "operators", "trace", "cprofile")
 
 def start(settings: Settings, context: RecorderContext) -> Recorder | None:
     """Start the recorders that `settings` ask for, as one. Those that fail are left out."""
-    if settings.record is not None:
-        wanted = set(settings.record)
+    needs_trace = settings.memory or settings.device_time
+    if settings.record is None:
+        wanted = {"trace"} if needs_trace or not environment.tool_attached() else set()
     else:
-        wanted = set() if environment.tool_attached() else {"trace"}
+        wanted = set(settings.record)
+        if needs_trace and wanted and "trace" not in wanted:
+            log.warn_once(
+                "needs trace",
+                "`memory` and `device_time` are kept in the built-in trace, which `record` leaves "
+                "out. Add trace to `record`.",
+            )
     if settings.operators:
         wanted.add("operators")
     if context.worker_clock is not None:
@@ -25,7 +33,7 @@ def start(settings: Settings, context: RecorderContext) -> Recorder | None:
     for name in _ORDER:
         if name in wanted:
             try:
-                started.append(_make(name, context))
+                started.append(_make(name, settings, context))
             except Exception as error:
                 warn_of_failure(name, context, error)
     if len(started) > 1:
@@ -33,7 +41,7 @@ def start(settings: Settings, context: RecorderContext) -> Recorder | None:
     return started[0] if started else None
 
 
-def _make(name: str, context: RecorderContext) -> Recorder:
+def _make(name: str, settings: Settings, context: RecorderContext) -> Recorder:
     # Each is imported only when it is used, which keeps `import xprof_tags` fast.
     if name == "framework":
         from xprof_tags.recorders.framework import FrameworkRecorder
@@ -47,6 +55,15 @@ def _make(name: str, context: RecorderContext) -> Recorder:
         from xprof_tags.recorders.cprofile import CProfileRecorder
 
         return CProfileRecorder(context)
+    from xprof_tags.recorders.device_time import DeviceTimeMeter
+    from xprof_tags.recorders.memory import MemoryMeter
     from xprof_tags.recorders.trace import TraceRecorder
 
-    return TraceRecorder(context)
+    meters: list[MakeMeter] = [MemoryMeter] if settings.memory else []
+    # Under a tool, its kernel trace gives the device times, and our events would show in it.
+    is_timed = (
+        not environment.tool_attached() if settings.device_time is None else settings.device_time
+    )
+    if is_timed and context.worker_clock is None:
+        meters.append(DeviceTimeMeter)
+    return TraceRecorder(context, meters)

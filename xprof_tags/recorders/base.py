@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xprof_tags._base import log
@@ -21,6 +21,8 @@ class RecorderContext(NamedTuple):
     lock: threading.RLock
     #: The id of the thread that runs the training loop, as far as that is known.
     training_thread: int
+    #: Whether the framework has initialised this thread's GPU.
+    has_device_context: Callable[[], bool]
     #: In a worker, a clock that stops when the parent's window closes. Otherwise None.
     worker_clock: Callable[[], int] | None = None
 
@@ -61,8 +63,14 @@ class Recorder:
     def end_step(self, discarded: bool) -> None:
         """The step ends. It is `discarded` if its fetch found no batch."""
 
-    def set_backend(self, name: str) -> None:
+    def set_backend(self, backend: Backend) -> None:
         """`auto` has found a framework since the window opened."""
+
+    def check_device(self) -> None:
+        """The framework may have begun to use a device. This is called before each step."""
+
+    def note(self, name: str, facts: Mapping[str, object]) -> None:
+        """Keep facts about the window. `name` is `NOTES` or `ERROR`."""
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         """The window closes. Clip `open_ranges`, and finish the files."""
@@ -103,9 +111,17 @@ class Combined(Recorder):
         for recorder in reversed(self._recorders):
             recorder.end_step(discarded)
 
-    def set_backend(self, name: str) -> None:
+    def set_backend(self, backend: Backend) -> None:
         for recorder in self._recorders:
-            recorder.set_backend(name)
+            recorder.set_backend(backend)
+
+    def check_device(self) -> None:
+        for recorder in self._recorders:
+            recorder.check_device()
+
+    def note(self, name: str, facts: Mapping[str, object]) -> None:
+        for recorder in self._recorders:
+            recorder.note(name, facts)
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         for index, recorder in reversed(list(enumerate(self._recorders))):

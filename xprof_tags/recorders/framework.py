@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from xprof_tags._base import log, names
+from xprof_tags._base import environment, log, names
 from xprof_tags._base.names import Tag
 from xprof_tags._base.stack import thread
 from xprof_tags.recorders import files
@@ -108,7 +108,9 @@ class FrameworkRecorder(ProfilerRecorder):
     def _start_profiler(self) -> None:
         # The profilers silently write nothing into a folder that is missing.
         os.makedirs(self.context.folder, exist_ok=True)
-        self._profiler = self.context.backend.start_framework_profiler()
+        self._lacks_gpu = not self.context.has_device_context()
+        with_gpu = not (self._lacks_gpu or environment.tool_attached())
+        self._profiler = self.context.backend.start_framework_profiler(with_gpu=with_gpu)
         if not self._added and thread.id == self.context.training_thread:
             self._window_start = time.time_ns()  # Starting can take seconds.
 
@@ -130,6 +132,12 @@ class FrameworkRecorder(ProfilerRecorder):
             with files.new_file(context.folder, files.stem(context.rank), suffix) as path:
                 complete_file(raw, path, header, [*self._added, window], self._safe_names)
         log.info(f"The framework's trace is {path}.")
+        if self._lacks_gpu and not environment.tool_attached() and context.has_device_context():
+            log.warn_once(
+                "framework gpu",
+                "The window opened before the framework had initialised its GPU, so the file of "
+                "record=framework has no kernels. Set start_step to 1 or more.",
+            )
 
     def _stop_profiler_in_forked_child(self) -> None:
         self._native_ranges.clear()

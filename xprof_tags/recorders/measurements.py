@@ -1,56 +1,50 @@
-"""Adds measurements to the built-in trace's ranges, also when they are known only later."""
+"""Adds measurements to the built-in trace's ranges and steps, also when they are known later."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from xprof_tags._base.names import Tag
-from xprof_tags._base.stack import thread
-from xprof_tags.recorders.base import OpenRange, RecorderContext
-from xprof_tags.recorders.trace import TraceRecorder
+from xprof_tags.backend import Backend
+from xprof_tags.recorders.base import RecorderContext
 
-#: Adds named values to one range. It may be called at any time until the window has closed.
+#: Adds named values to one range or step. It may be called at any time until the window closes.
 Attach = Callable[[Mapping[str, int]], None]
+#: Writes facts about the whole window into the trace.
+Note = Callable[[Mapping[str, object]], None]
 
 
-class Meter(Protocol):
-    """Measures something about each range, such as its time on a device. It must not raise."""
+class Meter:
+    """Measures something about each range and step, such as its time on a device.
+
+    Its methods must not raise.
+    """
+
+    #: Whether it can measure now. The trace skips a meter that can't, which then costs nothing.
+    is_ready = False
+    #: Whether it gives times that include the work which the host has only queued.
+    times_device = False
+
+    def check_device(self, backend: Backend) -> None:
+        """Look at which devices the framework uses by now. This is called before each step."""
 
     def begin(self) -> Any:
-        """A range begins on this thread. Returns a token, which is passed to `end`."""
+        """A range or step begins on this thread. Returns a token, or None to skip it."""
 
     def end(self, token: Any, attach: Attach) -> None:
-        """The range ends. Call `attach` now, or keep it until the values are known."""
+        """A range ends. Call `attach` now, or keep it until the values are known."""
 
-    def collect(self, *, final: bool) -> None:
-        """Attach what has become known. A step has ended or, if `final`, the window is closing."""
+    def end_step(self, token: Any, attach: Attach) -> None:
+        self.end(token, attach)
+
+    def collect(self) -> None:
+        """Attach what has become known. This is called after each step."""
+
+    def close(self) -> None:
+        """The window closes. Attach what is known, and release the rest."""
+
+    def forget_after_fork(self) -> None:
+        """This is a forked child's copy, which must not use the device."""
 
 
-class MeasuredTrace(TraceRecorder):
-    """The built-in trace, with meters. Their own time stays outside the ranges."""
-
-    def __init__(self, context: RecorderContext, meters: Sequence[Meter]) -> None:
-        super().__init__(context)
-        self._meters = meters
-
-    def begin(self, tag: Tag, step: int | None) -> tuple[list[Any], int]:
-        return [meter.begin() for meter in self._meters], super().begin(tag, step)
-
-    def end(self, tag: Tag, step: int | None, token: tuple[list[Any], int]) -> None:
-        meter_tokens, start = token
-        super().end(tag, step, start)
-        attach = partial(self.attach, thread.id, start)
-        for meter, meter_token in zip(self._meters, meter_tokens, strict=True):
-            meter.end(meter_token, attach)
-
-    def end_step(self, discarded: bool) -> None:
-        for meter in self._meters:
-            meter.collect(final=False)
-        super().end_step(discarded)
-
-    def close(self, open_ranges: Sequence[OpenRange]) -> None:
-        for meter in self._meters:
-            meter.collect(final=True)
-        super().close([each._replace(token=each.token[1]) for each in open_ranges])
+MakeMeter = Callable[[RecorderContext, Note], Meter]

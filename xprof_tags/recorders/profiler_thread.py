@@ -94,7 +94,7 @@ class ProfilerRecorder(Recorder):
                 if self._thread_local and threading.current_thread() is not threading.main_thread():
                     _thread_exit.watch()
                 for owner, name in self._entry_points:
-                    self._undo_patches.append(patching.call_before(owner, name, self._hand_over))
+                    self._undo_patches.append(patching.wrap(owner, name, before=self._hand_over))
             except Exception as error:
                 self.give_up(error)
 

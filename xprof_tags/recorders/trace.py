@@ -11,14 +11,17 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from xprof_tags._base import locking, log, names
 from xprof_tags._base.names import Tag
 from xprof_tags._base.stack import thread
+from xprof_tags.backend import Backend
 from xprof_tags.recorders import files, trace_lines
 from xprof_tags.recorders.base import OpenRange, Recorder, RecorderContext
 from xprof_tags.recorders.machine import MachineGauge
+from xprof_tags.recorders.measurements import MakeMeter, Meter
 from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
 
 _BUFFER_LIMIT = 1024 * VALUES_PER_RANGE
@@ -29,7 +32,7 @@ _FLUSH_EVERY_NS = 1_000_000_000
 class TraceRecorder(Recorder):
     """Steps and `close` come with the library's lock held. Ranges and marks never wait for it."""
 
-    def __init__(self, context: RecorderContext) -> None:
+    def __init__(self, context: RecorderContext, meters: Sequence[MakeMeter] = ()) -> None:
         in_worker = context.worker_clock is not None
         stem = files.stem(context.rank, worker=in_worker)
         self._path = files.reserve(context.folder, stem, ".trace.json")
@@ -52,21 +55,38 @@ class TraceRecorder(Recorder):
         self._write("[\n" + self._metadata(names.DOMAIN, self._header))
         process_name = f"rank {context.rank} worker" if in_worker else f"rank {context.rank}"
         self._other_lines.append(self._metadata("process_name", {"name": process_name}))
+        self._backend = context.backend
+        self._meters = [make(context, partial(self.note, names.NOTES)) for make in meters]
+        self._ready_meters: list[Meter] = []
+        self._step_meter_tokens: list[tuple[Meter, Any]] = []
+        self._may_be_asynchronous = not in_worker
         log.info(f"The trace is {self._path}.")
 
     def begin(self, tag: Tag, step: int | None) -> Any:
-        return self._now()
+        """The token is the start, or a pair of that and the meters' tokens."""
+        if not self._ready_meters:
+            return self._now()
+        meter_tokens = self._begin_meters()  # first, so that their time stays outside the range
+        return self._now(), meter_tokens
 
     def end(self, tag: Tag, step: int | None, token: Any) -> None:
         now, ended = self._now(), self._ended_ranges
+        if type(token) is not int:
+            token, meter_tokens = token
+            attach = partial(self._attach, names.MEASUREMENT, thread.id, token)
+            for meter, meter_token in reversed(meter_tokens):
+                meter.end(meter_token, attach)
         ended += (tag, step, thread.id, token, now)  # Extending a list is atomic.
         if now > self._next_flush_at or len(ended) >= self._buffer_limit:
             self._flush_unless_busy()
 
-    def attach(self, thread_id: int, start: int, values: Mapping[str, int]) -> None:
-        """Add measurements to the range that began at `start`, the token from `begin`."""
-        args = {"start_ns": start, **values}
-        self._add_line(self._metadata(names.MEASUREMENT, args, thread_id))
+    def _begin_meters(self) -> list[tuple[Meter, Any]]:
+        meters = self._ready_meters
+        return [(meter, token) for meter in meters if (token := meter.begin()) is not None]
+
+    def _attach(self, name: str, thread_id: int, start: int, values: Mapping[str, int]) -> None:
+        line = trace_lines.measurement_line(name, self._pid, thread_id, start, values)
+        self._other_lines.append(line)
 
     def begin_overlapping(self, tag: Tag, step: int | None) -> tuple[int, int]:
         return thread.id, self._now()
@@ -79,10 +99,30 @@ class TraceRecorder(Recorder):
         fields = {} if tag.color is None else {"args": {"color": f"#{tag.color:06X}"}}
         self._add_line(self._instant(tag.label(step), "user", **fields))
 
-    def set_backend(self, name: str) -> None:
-        self._add_line(self._metadata(names.DOMAIN, {**self._header, "backend": name}))
+    def set_backend(self, backend: Backend) -> None:
+        self._backend = backend
+        self._add_line(self._metadata(names.DOMAIN, {**self._header, "backend": backend.name}))
+
+    def note(self, name: str, facts: Mapping[str, object]) -> None:
+        self._add_line(self._metadata(name, facts))
+
+    def check_device(self) -> None:
+        for meter in self._meters:
+            meter.check_device(self._backend)
+        self._ready_meters = [meter for meter in self._meters if meter.is_ready]
+        self._note_if_asynchronous()
+
+    def _note_if_asynchronous(self) -> None:
+        """Tell the report if the host times leave out queued work that nothing else has timed."""
+        is_timed = any(meter.times_device and meter.is_ready for meter in self._meters)
+        if self._may_be_asynchronous and not is_timed:
+            with suppress(Exception):
+                if self._backend.queues_work():
+                    self._may_be_asynchronous = False
+                    self.note(names.NOTES, {"asynchronous": True})
 
     def begin_step(self, step: int) -> None:
+        self._step_meter_tokens = self._begin_meters()
         self._step = (step, thread.id, self._now())
 
     def end_step(self, discarded: bool) -> None:
@@ -92,13 +132,25 @@ class TraceRecorder(Recorder):
         args = f',"args":{{"step":{step}}}'
         lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, self._now(), args)
         self._other_lines.append(lines)
+        attach = partial(self._attach, names.STEP_MEASUREMENT, thread_id, start)
+        while self._step_meter_tokens:
+            meter, meter_token = self._step_meter_tokens.pop()
+            meter.end_step(meter_token, attach)
+        for meter in self._ready_meters:
+            meter.collect()
         self._flush(_take_all(self._ended_ranges))
         self._gauge.sample()
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         now = self._now()
+        self._note_if_asynchronous()
+        for meter in self._meters:
+            meter.close()
         # Other threads run on, so a range may be both among the open ones and among the ended.
-        ends: dict[tuple[Any, ...], int] = dict.fromkeys(open_ranges, now)
+        ends: dict[tuple[Any, ...], int] = {
+            (tag, step, thread_id, token if type(token) is int else token[0]): now
+            for tag, step, thread_id, token in open_ranges
+        }
         ended = _take_all(self._ended_ranges)
         for index in range(0, len(ended), VALUES_PER_RANGE):
             *key, end = ended[index : index + VALUES_PER_RANGE]
@@ -119,6 +171,8 @@ class TraceRecorder(Recorder):
         self._close_file()
 
     def forget_after_fork(self) -> None:
+        for meter in self._meters:
+            meter.forget_after_fork()
         self._close_file()
 
     def _metadata(self, name: str, args: object, thread_id: int | None = None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
@@ -58,6 +58,13 @@ def color_args(tag: Tag) -> str:
 def event_line(phase: str, name: str, pid: int, tid: int, **fields: object) -> str:
     event = {"ph": phase, "name": name, "pid": pid, "tid": tid, **fields}
     return json.dumps(event, separators=(",", ":")) + ",\n"
+
+
+def measurement_line(name: str, pid: int, tid: int, start: int, values: Mapping[str, int]) -> str:
+    """As `event_line` would make it, but faster, since there is one for each range."""
+    args = "".join([f',"{key}":{value}' for key, value in values.items()])
+    head = f'{{"ph":"M","name":"{name}","pid":{pid},"tid":{tid}'
+    return f'{head},"args":{{"start_ns":{start}{args}}}}},\n'
 
 
 def overlapping_range_lines(

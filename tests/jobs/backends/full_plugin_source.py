@@ -47,5 +47,5 @@ class ToyBackend(Backend):
     def layer_hooks(self):
         return ListHooks()
 
-    def start_framework_profiler(self):
+    def start_framework_profiler(self, *, with_gpu):
         return ToyProfiler()

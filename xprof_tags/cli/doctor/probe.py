@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 from xprof_tags._base import log
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._settings import registry
-from xprof_tags.backend import Unavailable
+from xprof_tags.backend import Backend, Unavailable
 
 #: Sets the probe's lines apart from what a framework prints. JSON follows it.
 PREFIX = "xprof_tags doctor: "
 #: The probe's last line, whose absence means that it crashed.
 FINISHED = ""
+_KNOWN_WAIT_S = 0.1
 
 
 def main(name: str) -> None:
@@ -54,6 +56,35 @@ def _probe(name: str) -> Iterator[str]:
             yield f"  {kind}: not live ({error})"
         except Exception as error:
             yield f"  {kind}: not live ({log.cause(error)})"
+    if name != registry.NO_FRAMEWORK:
+        try:
+            yield f"  device time: {_check_timer(backend)}"
+        except Exception as error:
+            yield f"  device time: not live ({log.cause(error)})"
+
+
+def _check_timer(backend: Backend) -> str:
+    """Compare the device's timer with a wait that the host's clock has measured."""
+    timer = backend.device_timer(initialize=True)
+    if timer is None or (place := timer.current_stream()) is None:
+        return "not available, as there is no GPU or this framework can't time one"
+    device, stream = place
+    start, end = timer.new_event(device), timer.new_event(device)
+    # Each event happens between the two host readings around it.
+    readings = []
+    for event, wait_s in ((start, 0.0), (start, 0.0), (end, _KNOWN_WAIT_S)):  # The first warms up.
+        time.sleep(wait_s)
+        before = time.perf_counter_ns()
+        timer.record(event, stream)
+        backend.synchronize()
+        readings.append((before, time.perf_counter_ns()))
+    _, (start_earliest, start_latest), (end_earliest, end_latest) = readings
+    least, most = end_earliest - start_latest, end_latest - start_earliest
+    measured = timer.elapsed_ns(start, end) or 0
+    figures = f"a wait of {least / 1e6:.1f} ms measured {measured / 1e6:.1f} ms on GPU {device}"
+    if 0.98 * least <= measured <= 1.02 * most:
+        return f"live ({figures})"
+    return f"WRONG ({figures}). Set XPROF_TAGS_DEVICE_TIME=0, and use `sync`"
 
 
 def _one_then_other(

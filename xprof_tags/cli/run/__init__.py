@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", metavar="NAME", help="default: the imported framework")
     parser.add_argument("--tool", choices=("auto", "nsys", "builtin"), default="auto")
     parser.add_argument("--record", metavar="LIST", help="any of trace, framework and cprofile")
+    parser.add_argument("--memory", action="store_true", help="read memory use for each tag")
     parser.add_argument("-o", "--output", metavar="DIR", help="each run gets a folder in here")
     parser.add_argument(
         "--until-exit", action="store_true", help="let nsys record on after the first window ends"
@@ -40,6 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
         backend=arguments.backend,
         tool=arguments.tool,
         record=arguments.record,
+        memory=arguments.memory,
         output=arguments.output,
         until_exit=arguments.until_exit,
         nsys_flags=arguments.passed_on,

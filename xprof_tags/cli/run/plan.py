@@ -49,6 +49,7 @@ def make_plan(
     backend: str | None,
     tool: str,
     record: str | None,
+    memory: bool,
     output: str | None,
     until_exit: bool,
     nsys_flags: list[str],
@@ -87,9 +88,13 @@ def make_plan(
     values: dict[str, object] = {"enabled": 1, "output_dir": folder}
     if backend:
         values["backend"] = backend
+    if memory:
+        values["memory"] = 1
     if steps is not None:
         values |= {"start_step": steps[0] or 0, "stop_step": steps[1] or ""}
-    if nsys:  # nsys sometimes loses its NVTX events, and the built-in trace still gives a report.
+    # nsys sometimes loses its NVTX events, and the built-in trace still gives a report. Memory
+    # readings are kept there too.
+    if nsys or memory:
         values["record"] = ",".join(dict.fromkeys(["trace", *(settings.record or ())]))
     elif record or not settings.record:
         values["record"] = record or "trace"

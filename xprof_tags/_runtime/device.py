@@ -1,0 +1,82 @@
+"""What a session does to the device: it starts the CUDA profiler, and it waits.
+
+Neither may create a CUDA context. One on the wrong GPU takes memory from the rank that owns it.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from xprof_tags._base import log
+from xprof_tags._nvtx import fallbacks
+from xprof_tags._nvtx.emitter import Call
+from xprof_tags._nvtx.emitters import Emitters
+from xprof_tags.backend import Backend, _overrides
+
+
+class StartRule(enum.Enum):
+    """When the CUDA profiler starts."""
+
+    NOT_YET = "the script may have its own start"
+    ONCE_CUDA_IS_UP = "when the framework has initialised CUDA itself"
+    AT_ONCE = "a tool may be waiting for it"
+
+
+def has_context(backend: Backend) -> bool:
+    """Whether a CUDA call on this thread would find a context, and so would create none."""
+    try:
+        known = backend.has_device_context()
+    except Exception:
+        return False
+    return fallbacks.has_cuda_context() if known is None else known
+
+
+def is_in_use(backend: Backend) -> bool:
+    """Whether the framework has work queues on a GPU. MXNet has queues on a CPU too."""
+    try:
+        if not backend.queues_work():
+            return False
+        # A framework that answers for itself queues work only on a device.
+        return backend.has_device_context() is not None or fallbacks.any_cuda_context()
+    except Exception:
+        return False
+
+
+class CudaProfiler:
+    """The CUDA profiler, for one opening of the window."""
+
+    def __init__(self) -> None:
+        self.rule = StartRule.NOT_YET
+        self._tried_with: Emitters | None = None
+        self._stop: Call | None = None
+
+    def start_if_due(self, emitters: Emitters) -> None:
+        if self.rule is StartRule.NOT_YET or self._stop or self._tried_with is emitters:
+            return
+        backend = emitters.backend
+        # Only the plug-in knows whether its own start is safe, if it doesn't say.
+        is_up_to_plugin = _overrides(backend, "profiler_start") and not _overrides(
+            backend, "has_device_context"
+        )
+        if self.rule is StartRule.AT_ONCE or is_up_to_plugin or has_context(backend):
+            self._tried_with = emitters
+            self._stop = emitters.start_cuda_profiler()
+
+    def stop(self) -> None:
+        self.rule = StartRule.NOT_YET
+        if self._stop is not None:
+            self._stop()
+
+
+def wait(backend: Backend, consequence: str) -> bool:
+    """Wait for the queued work. Returns False, after a warning, if the backend can't."""
+    try:
+        backend.synchronize()
+    except backend.deferred_errors:
+        raise
+    except Exception as error:
+        log.warn_once(
+            "sync", f"Waiting for {backend.name} failed ({log.cause(error)}), so {consequence}."
+        )
+        return False
+    return True

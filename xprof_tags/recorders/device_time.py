@@ -1,0 +1,183 @@
+"""Times ranges on the device, with a pair of events for each that is read later.
+
+Recording an event only queues it, and reading one never waits, so the job runs on as it would.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xprof_tags._base import log, patching
+from xprof_tags._base.stack import thread
+from xprof_tags.backend import Backend, DeviceTimer
+from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.measurements import Attach, Meter, Note
+
+#: The most events that exist at once. While all are in use, ranges get no device time.
+EVENT_LIMIT = 8192
+#: A long step, or a program with no steps, reads the finished events after this many ranges.
+_COLLECT_EVERY = 256
+
+#: Events of a forked child's parent. Destroying one would call CUDA, which a child must not do.
+_inherited: list[object] = []
+
+
+class _Timing(NamedTuple):
+    """A range's place on the device. Both events are taken at its start."""
+
+    device: int
+    stream: Any
+    start: Any
+    end: Any
+
+
+class DeviceTimeMeter(Meter):
+    times_device = True
+
+    def __init__(self, context: RecorderContext, note: Note) -> None:
+        self._training_thread = context.training_thread
+        self._note = note
+        self._timer: DeviceTimer | None = None
+        self._has_failed = False
+        #: For each device, the pairs of events that are free. An event belongs to one device.
+        self._free: defaultdict[int, list[tuple[Any, Any]]] = defaultdict(list)
+        self._all_events: list[object] = []
+        self._pending: deque[tuple[_Timing, Attach]] = deque()
+        self._ended_since_collect = 0
+        self._graphs_being_captured = 0
+        self._undo_patches: list[Callable[[], None]] = []
+
+    def check_device(self, backend: Backend) -> None:
+        if self._has_failed:
+            return
+        try:
+            if self._timer is not None:
+                self._timer.update_devices()
+            elif (timer := backend.device_timer()) is not None:
+                self._start(timer)
+        except Exception as error:
+            self._fail(error)
+
+    def _start(self, timer: DeviceTimer) -> None:
+        self._timer, self.is_ready = timer, True
+        for owner, begin, end in timer.graph_capture_functions():
+            self._undo_patches.append(patching.wrap(owner, begin, before=self._capture_begins))
+            self._undo_patches.append(patching.wrap(owner, end, after=self._capture_ends))
+        self._note({"device_time": True})
+
+    def _capture_begins(self) -> None:
+        self._graphs_being_captured += 1
+
+    def _capture_ends(self) -> None:
+        self._graphs_being_captured = max(self._graphs_being_captured - 1, 0)
+
+    def _usable_timer(self) -> DeviceTimer | None:
+        """None during a graph capture, which an event call from any thread can break."""
+        timer = self._timer
+        if timer is None or self._graphs_being_captured or timer.is_capturing():
+            return None
+        return timer
+
+    def begin(self) -> _Timing | None:
+        try:
+            timer = self._usable_timer()
+            if timer is None or (place := timer.current_stream()) is None:
+                return None
+            device, stream = place
+            if (events := self._take_events(timer, device)) is None:
+                return None
+            timer.record(events[0], stream)
+            return _Timing(device, stream, *events)
+        except Exception as error:
+            self._fail(error)
+            return None
+
+    def _take_events(self, timer: DeviceTimer, device: int) -> tuple[Any, Any] | None:
+        try:
+            return self._free[device].pop()
+        except IndexError:
+            pass
+        if len(self._all_events) >= EVENT_LIMIT:
+            log.warn_once(
+                "events",
+                f"{EVENT_LIMIT // 2:,} ranges are waiting for the device, so further ones get no "
+                "device time until it catches up. Use fewer ranges, as with a lower `depth`.",
+            )
+            return None
+        events = timer.new_event(device), timer.new_event(device)
+        self._all_events += events
+        return events
+
+    def end(self, token: _Timing, attach: Attach) -> None:
+        try:
+            if (timer := self._usable_timer()) is None:
+                self._release(token)
+                return
+            timer.record(token.end, token.stream)
+        except Exception as error:
+            self._fail(error)
+            return
+        self._pending.append((token, attach))
+        self._ended_since_collect += 1
+        if self._ended_since_collect >= _COLLECT_EVERY and thread.id == self._training_thread:
+            self.collect()
+
+    def end_step(self, token: _Timing, attach: Attach) -> None:
+        self._training_thread = thread.id
+        self.end(token, attach)
+
+    def collect(self) -> None:
+        self._ended_since_collect = 0
+        try:
+            if (timer := self._usable_timer()) is not None:
+                self._read_finished(timer)
+        except Exception as error:
+            self._fail(error)
+
+    def _read_finished(self, timer: DeviceTimer) -> None:
+        # A stream finishes its events in order, so after one unfinished event the rest can wait.
+        busy_streams: set[int] = set()
+        unfinished = []
+        for _ in range(len(self._pending)):
+            if not self._pending:  # A finaliser has collected in between.
+                break
+            timing, attach = waiting = self._pending.popleft()
+            is_behind = id(timing.stream) in busy_streams
+            elapsed = None if is_behind else timer.elapsed_ns(timing.start, timing.end)
+            if elapsed is None:
+                busy_streams.add(id(timing.stream))
+                unfinished.append(waiting)
+            else:
+                attach({"device_ns": max(elapsed, 0)})
+                self._release(timing)
+        self._pending.extendleft(reversed(unfinished))
+
+    def _release(self, timing: _Timing) -> None:
+        self._free[timing.device].append((timing.start, timing.end))
+
+    def _fail(self, error: Exception) -> None:
+        self._has_failed = True
+        self._stop()
+        log.warn_once(
+            "device time",
+            f"Timing ranges on the device failed ({log.cause(error)}), so the trace goes on with "
+            "host times only. Set `sync` to make those true, or turn `device_time` off.",
+        )
+
+    def close(self) -> None:
+        self.collect()
+        self._stop()
+        self._free.clear()
+        self._all_events.clear()
+
+    def forget_after_fork(self) -> None:
+        _inherited.extend(self._all_events)
+        self._stop()
+
+    def _stop(self) -> None:
+        self._timer, self.is_ready = None, False
+        self._pending.clear()
+        while self._undo_patches:
+            self._undo_patches.pop()()
