@@ -18,7 +18,16 @@ from hypothesis import settings
 
 from gpu_support import find_gpu
 from kits import KITS
-from support import FRAMEWORKS, OTHER_BACKEND, REQUIRED, copy_job, depth, reset
+from support import (
+    FRAMEWORKS,
+    NSYS_LOST_THE_PROCESS,
+    OTHER_BACKEND,
+    REQUIRED,
+    copy_job,
+    depth,
+    nsys_lost_the_process,
+    reset,
+)
 from xprof_tags import testing
 from xprof_tags._base import environment
 from xprof_tags._settings import config
@@ -55,6 +64,18 @@ def pytest_runtest_setup(item):
     for name in (*FRAMEWORKS, "nsys"):
         if item.get_closest_marker(name):
             need(name)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test of `run` that needs nsys's own events can't be judged if nsys has lost them."""
+    try:
+        return (yield)
+    except Exception:
+        captures = Path().glob("**/run-*/*.sqlite") if item.get_closest_marker("nsys") else ()
+        if any(map(nsys_lost_the_process, captures)):
+            pytest.skip(NSYS_LOST_THE_PROCESS)
+        raise
 
 
 def skip_reason(report):

@@ -26,6 +26,7 @@ NSYS_FLAGS = ["profile", "-s", "none", "--cpuctxsw=none", "-f", "true"]
 # Reasons to skip that several files share. The summary has one line for each distinct text.
 NEEDS_CUDA_BUILD = "needs a CUDA build of a framework, as in `nox -s torch-cuda`"
 NEEDS_GPU = "needs a GPU"
+NSYS_LOST_THE_PROCESS = "nsys lost all that the process sent it, as it sometimes does"
 OTHER_BACKEND = "doesn't apply to this backend"
 
 
@@ -77,6 +78,8 @@ def under_nsys(folder, *arguments, flags=("-t", "nvtx"), **options):
     out = Path(folder).absolute() / "capture"
     command = ["nsys", *NSYS_FLAGS, *flags, "--export", "sqlite", "-o", out]
     done = run(*command, sys.executable, *arguments, cwd=folder, **options)
+    if nsys_lost_the_process(out.with_suffix(".sqlite")):
+        pytest.skip(NSYS_LOST_THE_PROCESS)
     return out.with_suffix(".sqlite"), done
 
 
@@ -89,8 +92,8 @@ def under_old_nsys(folder, *arguments, **options):
     importer = root / "nsight-systems/host-linux-x64/QdstrmImporter"
     run(importer, "-i", out.with_suffix(".qdstrm"), LD_LIBRARY_PATH=root / "x86_64-linux-gnu")
     run(nsys, "export", "-t", "sqlite", "-o", out.with_suffix(".sqlite"), f"{out}.nsys-rep")
-    if not has_nvtx_table(out.with_suffix(".sqlite")):
-        pytest.skip("nsys 2022.4 lost the whole NVTX table, as it can on a loaded machine")
+    if not has_nvtx_table(out.with_suffix(".sqlite")):  # It has no diagnostics to say why.
+        pytest.skip(NSYS_LOST_THE_PROCESS)
     return out.with_suffix(".sqlite"), done
 
 
@@ -135,6 +138,21 @@ def trace_events(folder="xprof_out"):
 def has_nvtx_table(path):
     with contextlib.closing(sqlite3.connect(path)) as db:
         return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'NVTX_EVENTS'").fetchall())
+
+
+def nsys_lost_the_process(path):
+    """Whether a capture lacks even the greeting that nsys's own library sends from the process.
+
+    That greeting doesn't depend on this library, so its absence can't hide a fault here.
+    """
+    if not Path(path).exists():
+        return False
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            said = " ".join(text for (text,) in db.execute("SELECT text FROM DIAGNOSTIC_EVENT"))
+    except sqlite3.DatabaseError:
+        return False
+    return "No NVTX events collected" in said and "injection library initialized" not in said
 
 
 def nsys_events(path):

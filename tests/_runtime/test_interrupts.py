@@ -66,7 +66,8 @@ def test_layers(kit, backend):
     inner = kit.net()[1]
     prof.annotate_layers(inner, depth=0)
     inner.forward = lambda inputs: inputs  # so that the framework's own code isn't interrupted
-    check_every_point(prof, lambda: inner(kit.tensor()) if backend == "torch" else inner(0))
+    inputs = kit.tensor()
+    check_every_point(prof, lambda: inner(inputs))
 
 
 def test_ranges_that_span_steps_are_left_open(said):
