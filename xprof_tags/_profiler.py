@@ -16,9 +16,9 @@ from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._base.stack import PUSHED, thread
 from xprof_tags._runtime import closing
 from xprof_tags._runtime.ranges import Color, Range
-from xprof_tags._runtime.router import MUTE, ROUTER, Router, parse_step
+from xprof_tags._runtime.router import MUTE, ROUTER, Router
 from xprof_tags._runtime.session import Handle, Listener
-from xprof_tags._runtime.window import State, Step, Window
+from xprof_tags._runtime.window import State, Step, Window, parse_step
 from xprof_tags._settings import config
 
 T = TypeVar("T")

@@ -18,7 +18,8 @@ from support import (
     trace_events,
 )
 from xprof_tags import Profiler, colors
-from xprof_tags._runtime.router import CACHE_LIMIT, ROUTER
+from xprof_tags._runtime.range_cache import CACHE_LIMIT
+from xprof_tags._runtime.router import ROUTER
 from xprof_tags.testing import capture
 
 

@@ -3,53 +3,31 @@
 from __future__ import annotations
 
 import atexit
-import operator
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from xprof_tags._base import environment, locking, log, names, run_journal, stack
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._nvtx import fallbacks
-from xprof_tags._nvtx.emitters import Emitters
-from xprof_tags._runtime import closing, device, workers
+from xprof_tags._runtime import closing, opening, range_cache, workers
 from xprof_tags._runtime.device import StartRule
 from xprof_tags._runtime.ranges import Color, DeferredRange, LiveRange, LiveTag, Range
 from xprof_tags._runtime.session import Listener, Session
-from xprof_tags._runtime.window import ANY_STEP, STEP_LIMIT, State, Step, Window
+from xprof_tags._runtime.window import ANY_STEP, State, Step, Window, parse_step
 from xprof_tags._runtime.workers import Plan, WindowPublisher, WindowSubscriber
-from xprof_tags._settings import config, registry
+from xprof_tags._settings import config
 from xprof_tags._settings.config import Settings
 from xprof_tags.recorders import profiler_thread
-from xprof_tags.recorders.base import RecorderContext
 
-T = TypeVar("T")
-
-#: The most ranges that are cached, by name and colour.
-CACHE_LIMIT = 4096
 #: How long the finaliser of a `steps()` generator waits for the lock.
 _FINALISER_TIMEOUT_S = 1.0
 _YES, _NO = (1,), (0,)
-
-
-def parse_step(step: Any) -> int | None:
-    """A user's step as an int. Anything else gives None, and one warning."""
-    try:
-        number = operator.index(
-            int(step) if isinstance(step, float) and step.is_integer() else step
-        )
-        if abs(number) < STEP_LIMIT:
-            return number
-    except Exception:
-        pass
-    log.warn_once(
-        "step", f"The step {names.text(step)!r} isn't a whole number, so it moves no window."
-    )
-    return None
+_NO_STEP = object()
 
 
 @stored_in_pickles
@@ -112,7 +90,7 @@ class Router:
         if self._must_poll:
             self._poll()
         cache = self._cache  # It is read before `session`, and replaced after it.
-        key = _cache_key(name, color)
+        key = range_cache.key_for(name, color)
         found = cache.get(key)
         if found is None:
             if (session := self.session) is not None:
@@ -122,7 +100,7 @@ class Router:
                 found = DeferredRange(self, name, color)
             else:
                 return self.idle_range(name, color)
-            _store(cache, key, found)
+            range_cache.store(cache, key, found)
         return found
 
     def range_now(self, name: object, color: Color) -> Range:
@@ -132,11 +110,11 @@ class Router:
         return self.range(name, color)
 
     def idle_range(self, name: object, color: Color) -> Range:
-        key = _cache_key(name, color)
+        key = range_cache.key_for(name, color)
         found = self.idle_ranges.get(key)
         if found is None:
             found = Range((self, name, color))
-            _store(self.idle_ranges, key, found)
+            range_cache.store(self.idle_ranges, key, found)
         return found
 
     def ensure_session(self) -> Session | None:
@@ -163,9 +141,9 @@ class Router:
         cache, session, (low, high) = self._step_tags, self.session, self._tag_bounds
         if session is None or not low <= number < high:
             return self.idle_range(name, color)
-        key = _cache_key(name, color)
+        key = range_cache.key_for(name, color)
         if (tag := cache.get(key)) is None:
-            _store(cache, key, tag := LiveTag(session, (self, name, color)))
+            range_cache.store(cache, key, tag := LiveTag(session, (self, name, color)))
         prefix = f"Iter-{number}-"
         if not self._must_poll:
             self._checked_step = (number, prefix)
@@ -296,9 +274,7 @@ class Router:
             session.error_ends_run(error)
 
     def _close_abandoned_ranges(self, from_tag: bool) -> None:
-        # The cache's reference to a range must not keep it alive.
-        for key in [_cache_key(*use) for use in _open_names_and_colors()]:
-            self._cache.pop(key, None)
+        range_cache.evict_open_ranges(self._cache)
         # A tag may begin a step inside a layer's call, whose closing hook is still to come.
         closing.close_abandoned(include_hooks=not from_tag)
 
@@ -352,53 +328,22 @@ class Router:
         return self.window if self.window and self.window.state is State.OPEN else None
 
     def _open_session(self, wanted: Window | Plan) -> Session:
-        if isinstance(wanted, Plan) or self.in_worker:
-            return self._open_worker_session(
-                wanted if isinstance(wanted, Plan) else Plan.of(wanted)
-            )
-        settings, emitters, rank = wanted.settings, wanted.backend.decide(), wanted.backend.rank()
-        log.info(f"The window opens{_at_step(wanted)}, with the {emitters.backend.name} backend.")
-        run_journal.note(run_journal.OPENED, rank)
+        if self._subscriber is not None:
+            plan = wanted if isinstance(wanted, Plan) else Plan.of(wanted)
+            return opening.open_worker_session(plan, self._subscriber, self._lock)
+        assert isinstance(wanted, Window)
         self._any_window_opened = True
-        context = RecorderContext(
-            settings.output_dir,
-            emitters.backend,
-            rank,
-            self._lock,
-            wanted.training_thread,
-            partial(device.has_context, emitters.backend),
-        )
-        return Session(settings, emitters, context, self._cuda_profiler_rule(wanted))
-
-    def _open_worker_session(self, plan: Plan) -> Session:
-        assert self._subscriber is not None
-        settings = self._subscriber.adapt_to_nsys(plan).settings()
-        emitters, clock = Emitters(registry.auto(), in_worker=True), self._subscriber.make_clock()
-        context = RecorderContext(
-            plan.output_dir,
-            emitters.backend,
-            plan.rank,
-            self._lock,
-            stack.thread.id,
-            lambda: False,
-            clock,
-        )
-        return Session(settings, emitters, context, StartRule.NOT_YET)
+        return opening.open_session(wanted, self._cuda_profiler_rule(wanted), self._lock)
 
     def _cuda_profiler_rule(self, window: Window) -> StartRule:
-        if window.opened_by_range and self.script_starts_cuda_profiler:
-            return StartRule.NOT_YET
-        if window.opened_by_range and window.last_step is None:
-            # A range may come before the script has chosen its GPU, or before its own start.
-            return StartRule.ONCE_CUDA_IS_UP if window.settings.enabled else StartRule.NOT_YET
-        return StartRule.AT_ONCE if environment.tool_attached() else StartRule.ONCE_CUDA_IS_UP
+        return opening.cuda_profiler_rule(window, script_starts_it=self.script_starts_cuda_profiler)
 
     def _close_session(self, session: Session) -> None:
         opened_for, self.session, self._session_opened_for = self._session_opened_for, None, None
         self._update_fast_paths()  # first, so that other threads and workers begin no more ranges
         session.close()
         if isinstance(opened_for, Window):
-            log.info(f"The window closes{_at_step(opened_for)}.")
+            log.info(f"The window closes{opened_for.at_step()}.")
 
     def _update_fast_paths(self) -> None:
         window, session, subscriber = self.window, self.session, self._subscriber
@@ -473,36 +418,8 @@ class Router:
         self._update_fast_paths()
 
 
-_NO_STEP = object()
-
-
 def _no_change() -> None:
     pass
-
-
-def _at_step(window: Window) -> str:
-    return "" if window.last_step is None else f" at step {window.last_step}"
-
-
-def _cache_key(name: object, color: Color) -> object:
-    """None for a range that isn't to be cached: names other than strings may change."""
-    if type(name) is not str:
-        return None
-    if color is None:
-        return name
-    return (name, color) if type(color) in (int, str) else None
-
-
-def _store(cache: dict[Any, T], key: object, value: T) -> None:
-    if key is not None:
-        if len(cache) >= CACHE_LIMIT:
-            cache.clear()
-        cache[key] = value
-
-
-def _open_names_and_colors() -> list[tuple[object, Color]]:
-    owners = (entry[stack.OWNER] for entry in stack.thread.stack)
-    return [owner.origin[1:] for owner in owners if isinstance(owner, Range)]
 
 
 ROUTER = Router(workers.subscribe_if_spawned())

@@ -21,9 +21,11 @@ On a rank that the `ranks` setting leaves out, a transition to OPEN goes to EXCL
 from __future__ import annotations
 
 import enum
+import operator
 import threading
+from typing import Any
 
-from xprof_tags._base import log
+from xprof_tags._base import log, names
 from xprof_tags._base.stack import thread
 from xprof_tags._runtime.backend_choice import BackendChoice
 from xprof_tags._settings.config import Settings
@@ -31,6 +33,22 @@ from xprof_tags._settings.config import Settings
 #: Steps must fit an NVTX payload, which has 64 bits. As a bound, this stands for no bound.
 STEP_LIMIT = 10**18
 ANY_STEP = (-STEP_LIMIT, STEP_LIMIT)
+
+
+def parse_step(step: Any) -> int | None:
+    """A user's step as an int. Anything else gives None, and one warning."""
+    try:
+        number = operator.index(
+            int(step) if isinstance(step, float) and step.is_integer() else step
+        )
+        if abs(number) < STEP_LIMIT:
+            return number
+    except Exception:
+        pass
+    log.warn_once(
+        "step", f"The step {names.text(step)!r} isn't a whole number, so it moves no window."
+    )
+    return None
 
 
 class State(enum.Enum):
@@ -176,6 +194,9 @@ class Window:
         start, stop = self.settings.start_step, self.settings.stop_step
         first = "start()" if start == "manual" else f"step {start or 0}"
         return f"from {first} " + ("on" if stop is None else f"until before step {stop}")
+
+    def at_step(self) -> str:
+        return "" if self.last_step is None else f" at step {self.last_step}"
 
     def _warn_if_missed(self, previous: int | None, number: int) -> None:
         low, high = self.bounds

@@ -45,12 +45,12 @@ def no_set_device():
         with prof.range("load"):
             pass
 
-    kept = on_gpu_1()
+    on_gpu_1()
     with Profiler(enabled=True, sync=True, memory=True) as prof:
         for _ in prof.steps(range(2)):
             (loader := threading.Thread(target=load)).start()
             loader.join()
-    bench.compare({"add": lambda: kept + 1}, rounds=2, round_seconds=0.001)
+    bench.compare({"allocate": on_gpu_1}, rounds=2, round_seconds=0.001)
 
 
 def one_wait_at_the_end():
