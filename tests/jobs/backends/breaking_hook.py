@@ -7,4 +7,4 @@ import xprof_tags
 prof = xprof_tags.Profiler(backend="mine")
 with prof.range("same"), prof.range("breaks"), prof.range("same"):
     pass
-assert my_plugin.calls == ["start", ("same", None), "pop"]
+assert my_plugin.calls == [("same", None), "pop"]
