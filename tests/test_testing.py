@@ -38,3 +38,12 @@ def test_capture_leaves_a_profiler_off_that_was_turned_off():
             with prof.range("module" if prof is xprof_tags else "off"):
                 pass
     assert names(records) == ["module"]
+
+
+def test_a_profiler_made_in_one_capture_doesnt_turn_an_earlier_one_on_in_the_next():
+    off = Profiler(enabled=False)
+    with capture():
+        Profiler()
+    with capture() as records, off.range("off"):
+        pass
+    assert records == []

@@ -14,6 +14,7 @@ from xprof_tags._annotate.layers import LayerTags as _LayerTags
 from xprof_tags._base import compile_guard as _compile_guard
 from xprof_tags._profiler import Annotations as _Annotations
 from xprof_tags._profiler import Profiler
+from xprof_tags._runtime.range_cache import COLORED as _COLORED
 from xprof_tags._runtime.ranges import Color as _Color
 from xprof_tags._runtime.ranges import Range as _Range
 from xprof_tags._runtime.router import ROUTER as _ROUTER
@@ -63,7 +64,7 @@ def range(name: object = None, color: _Color = None) -> _Range:
         return _compile_guard.null_range(name)  # type: ignore[no-any-return]
     cache = _ROUTER.ready_ranges if _ROUTER.may_record[0] else _ROUTER.idle_ranges
     try:
-        return cache[name if color is None else (name, color)]
+        return cache[name if color is None else (_COLORED, name, color)]
     except Exception:
         pass
     return _current.range(name, color)

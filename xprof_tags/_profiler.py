@@ -14,7 +14,8 @@ from xprof_tags._annotate.layers import LayerTags
 from xprof_tags._base import compile_guard, environment, log, stack
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._base.stack import PUSHED, thread
-from xprof_tags._runtime import closing
+from xprof_tags._runtime import closing, failure
+from xprof_tags._runtime.range_cache import COLORED
 from xprof_tags._runtime.ranges import Color, Range
 from xprof_tags._runtime.router import MUTE, ROUTER, Router
 from xprof_tags._runtime.session import Handle, Listener
@@ -54,7 +55,7 @@ class Annotations:
         router = self._router
         cache = router.ready_ranges if router.may_record[0] else router.idle_ranges
         try:
-            return cache[name if color is None else (name, color)]
+            return cache[name if color is None else (COLORED, name, color)]
         except Exception:  # It isn't cached, or can't be hashed.
             pass
         if type(name) is FunctionType:  # `@range` without its brackets
@@ -292,6 +293,8 @@ class Profiler(Annotations):
         self._window = window
         self._last_setup_step: int | None = None
         self._next_step = 0
+        #: An exception that the program is handling around this whole run, as when it retries.
+        self._handled_error = _current_error_identity()
 
     def profile_setup(self, step: SupportsIndex) -> bool:
         """Begin a step, and open or close the window for it.
@@ -371,7 +374,7 @@ class Profiler(Annotations):
         if router.may_record[0] or (router.follows_tags and step is not router.last_tag_step):
             return router.profile_tag(step, msg, color)
         try:
-            return router.idle_ranges[msg if color is None else (msg, color)]
+            return router.idle_ranges[msg if color is None else (COLORED, msg, color)]
         except Exception:  # It isn't cached, or can't be hashed.
             return router.idle_range(msg, color)
 
@@ -435,6 +438,11 @@ class Profiler(Annotations):
                     return
                 yield number, item.pop()  # Popped, so that no local variable keeps a batch alive.
                 number += 1
+        except GeneratorExit:
+            # An exception in the loop's body ends the step before anything else learns of it.
+            if (session := ROUTER.session) is not None and (loop := sys._getframe().f_back):
+                session.failures.note_loop_left(number, loop)
+            raise
         finally:
             ROUTER.end_step(self._window, step)
 
@@ -469,12 +477,16 @@ class Profiler(Annotations):
             >>> prof = xprof_tags.Profiler()
             >>> prof.close()
         """
-        ROUTER.close(self._window, sys.exc_info()[1])
+        # In a `finally` or an `except`, the current exception is taken to be ending the run.
+        error = sys.exc_info()[1]
+        is_new = error is not None and failure.identity(error) != self._handled_error
+        ROUTER.close(self._window, error if is_new else None)
 
     def __enter__(self) -> Profiler:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._handled_error = _current_error_identity() if error is None else None
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -532,6 +544,11 @@ class Profiler(Annotations):
         return "\n".join(lines)
 
 
+def _current_error_identity() -> object:
+    error = sys.exc_info()[1]
+    return None if error is None else failure.identity(error)
+
+
 _newest_installed: Profiler | None = None
 
 
@@ -540,12 +557,20 @@ def listening(listener: Listener) -> Iterator[None]:
     """Tell `listener` of every range, except those of a Profiler that has `enabled=False`."""
     newest = _newest_installed
     with ExitStack() as undo:
+        undo.callback(_remember_if_current, newest)
         is_current = newest is not None and newest._window is ROUTER.window
         if newest is not None and is_current and newest._window.settings.enabled is False:
             undo.callback(setattr, newest, "_router", newest._router)
             newest._router = MUTE
         undo.enter_context(ROUTER.listening(listener))
         yield
+
+
+def _remember_if_current(profiler: Profiler | None) -> None:
+    """A profiler that was made for the capture has given the window back."""
+    global _newest_installed
+    if profiler is not None and profiler._window is ROUTER.window:
+        _newest_installed = profiler
 
 
 @stored_in_pickles

@@ -46,15 +46,19 @@ def _any_is_warming_up() -> bool:
 class TorchProfiler:
     def __init__(self, with_gpu: bool) -> None:
         _check_that_none_is_running()
-        self._uses_gpu = with_gpu
         activities = [torch.profiler.ProfilerActivity.CPU]
-        if self._uses_gpu:
+        if with_gpu:
             activities.append(torch.profiler.ProfilerActivity.CUDA)
         is_first = not _program_has_made_a_profiler()
         self._profile = torch.profiler.profile(activities=activities)
         if is_first:
             autograd_profiler.KinetoStepTracker.erase_step_count(_STEP_COUNTER)
-        self._profile.start()
+        try:
+            self._profile.start()
+        except BaseException:  # Starting takes long enough for Ctrl-C to land in it.
+            if torch.autograd._profiler_enabled():  # Exiting with it on would crash.
+                _disable_profiler()
+            raise
 
     def begin_range(self, name: str) -> Callable[[], object]:
         block = torch.profiler.record_function(name)
@@ -74,11 +78,7 @@ class TorchProfiler:
             self._profile.export_chrome_trace(path)
 
     def stop_in_forked_child(self) -> None:
-        if self._uses_gpu:
-            # Stopping would call CUDA, which a forked child must not. This stops the collecting.
-            torch.autograd._enable_record_function(False)
-        else:
-            _disable_profiler()
+        _discard_profiler()
 
 
 def start_operator_ranges() -> Callable[[], None]:
@@ -97,4 +97,14 @@ def start_operator_ranges() -> Callable[[], None]:
 
 def _disable_profiler() -> None:
     torch.autograd._disable_profiler()
+    autograd_profiler._run_on_profiler_stop()
+
+
+def _discard_profiler() -> None:
+    """Take the profiler off this thread, without stopping it in the usual way.
+
+    That would first process every event so far, and would call CUDA, which a forked child must not.
+    """
+    options = torch._C._autograd._ProfilerDisableOptions(True, False)  # clean up; gather nothing
+    torch.autograd._disable_profiler_legacy(options)
     autograd_profiler._run_on_profiler_stop()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import measured
+from support import measured, trace_files
 
 pytestmark = pytest.mark.gpu
 
@@ -41,6 +41,13 @@ def test_a_window_waits_once_as_it_closes(gpu, counters):
     gpu.require("torch")
     counters("one_wait_at_the_end")
     assert len(measured("device_ns")["work"]) == 5
+
+
+@pytest.mark.parametrize("case", ["exit_with_a_stuck_device", "closed_by_another_thread"])
+def test_a_wait_that_could_hang_or_break_the_job_is_left_out(gpu, counters, case):
+    gpu.require("torch")
+    counters(case)
+    assert json.loads(trace_files()[0].read_text())[-1]["name"] == "window"
 
 
 @pytest.mark.parametrize(("case", "starts"), [("ranges_under_a_tool", 0), ("step_under_a_tool", 1)])

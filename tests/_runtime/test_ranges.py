@@ -119,3 +119,11 @@ def test_a_range_works_wherever_a_context_manager_does(state):
     recorded = [event.name for event in trace_events() if event.kind != "own"]
     expected = ["outer", "Iter-0-inner"] * 3 + ["async"]
     assert (recorded, depth()) == (expected if state in ("ready", "open") else [], 0)
+
+
+def test_a_name_that_is_a_tuple_isnt_taken_for_a_name_and_a_colour():
+    with capture() as records:
+        for _ in range(2):
+            with xprof_tags.range("layer", 3), xprof_tags.range(("layer", 3)):
+                pass
+    assert names(records) == ["layer", "('layer', 3)"] * 2

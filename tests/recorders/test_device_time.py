@@ -25,7 +25,6 @@ def timed(gpu):
     return run_case
 
 
-@pytest.mark.gpu
 def test_a_range_is_timed_on_the_stream_that_was_current_at_its_start(timed):
     times, errors = timed("side_stream")
     assert len(times["main"]) == len(times["side"]) == 3
@@ -35,13 +34,11 @@ def test_a_range_is_timed_on_the_stream_that_was_current_at_its_start(timed):
     assert (trace_notes(), "xprof_tags" in errors) == ({"device_time": True}, False)
 
 
-@pytest.mark.gpu
 def test_timing_begins_once_the_framework_has_a_device(timed):
     times, _ = timed("no_steps_and_a_late_device")
     assert (list(times), times["work"][0] > 9) == (["work"], True)
 
 
-@pytest.mark.gpu
 def test_no_thread_uses_an_event_during_a_graph_capture(timed):
     times, _ = timed("graph_capture")
     assert {name: len(each) for name, each in times.items()} == {
@@ -51,7 +48,14 @@ def test_no_thread_uses_an_event_during_a_graph_capture(timed):
     }
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("case", "name", "count"),
+    [("refused_capture", "work", 3), ("no_steps_on_another_thread", "many", 2000)],
+)
+def test_timing_goes_on(timed, case, name, count):
+    assert len(timed(case)[0][name]) == count
+
+
 def test_events_are_bounded_reused_and_released(gpu, timed):
     gpu.require_simulated()
     times, errors = timed("device_far_behind")
@@ -59,7 +63,6 @@ def test_events_are_bounded_reused_and_released(gpu, timed):
     assert errors.count("are waiting for the device") == 1
 
 
-@pytest.mark.gpu
 def test_after_a_failure_host_times_go_on(gpu, timed):
     gpu.require_simulated()
     times, errors = timed("failing_events")
@@ -67,19 +70,16 @@ def test_after_a_failure_host_times_go_on(gpu, timed):
     assert trace_notes()["asynchronous"]
 
 
-@pytest.mark.gpu
 def test_a_killed_job_keeps_what_was_resolved(timed):
     assert len(timed("killed", code=-signal.SIGKILL)[0]["work"]) == 4
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(("case", "name"), [("forked_worker", "work"), ("compiled", "call")])
 def test_workers_and_compiled_code_use_no_events(gpu, timed, case, name):
     gpu.require_simulated()
     assert set(timed(case)[0]) == {"data", name}
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(
     "settings",
     [
@@ -90,6 +90,12 @@ def test_workers_and_compiled_code_use_no_events(gpu, timed, case, name):
 def test_without_device_time_the_trace_says_that_work_was_asynchronous(timed, settings):
     assert timed("side_stream", **settings)[0] == {}
     assert trace_notes() == {"asynchronous": True}
+
+
+def test_with_no_steps_a_framework_that_is_imported_late_is_timed(gpu):
+    gpu.require("torch")
+    gpu.job("gpu/late_import")
+    assert list(measured("device_ns")) == ["work"]
 
 
 @pytest.mark.parametrize("sync", [False, True])
@@ -103,7 +109,6 @@ def test_on_a_cpu_only_mxnet_is_asynchronous(backend, sync):
     )
 
 
-@pytest.mark.gpu
 def test_the_doctor_checks_the_timer_against_a_known_wait(gpu):
     out = gpu.run(sys.executable, "-m", "xprof_tags", "doctor").stdout
     verdict = "live (a wait of" if gpu.backend == "torch" else "not available"

@@ -1,11 +1,12 @@
 """Memory readings, and the exception that ends a run."""
 
+import contextlib
 import sys
 
 import numpy as np
 import pytest
 
-from support import job, measured, profiler_on, trace_metadata, trace_notes
+from support import job, measured, profiler_on, trace_files, trace_metadata, trace_notes
 
 MB = 2**20
 
@@ -30,7 +31,6 @@ def test_memory_says_so_if_the_trace_is_left_out(said):
     assert len(said("Add trace to `record`")) == 1
 
 
-@pytest.mark.gpu
 def test_on_a_gpu_it_is_the_allocator_and_its_peak_is_not_reset(gpu):
     gpu.require("torch")
     done = gpu.job("gpu/leaking", 3, ENABLE_PROFILE=1, XPROF_TAGS_MEMORY=1)
@@ -56,3 +56,33 @@ def test_the_exception_that_ends_a_run_is_placed(case):
 def test_an_exception_that_is_handled_is_not():
     job("recorders/failing_run", "handled")
     assert trace_metadata("xprof_tags error") == []
+
+
+def test_an_exception_outside_any_tag_has_its_step_and_not_an_earlier_ones_tag():
+    with pytest.raises(KeyError), profiler_on() as prof:  # noqa: PT012
+        for step, _ in prof.steps(range(4)):
+            with contextlib.suppress(KeyError), prof.range("handled"):
+                raise KeyError
+            if step == 2:
+                raise KeyError
+    assert [(e["step"], e["path"]) for e in trace_metadata("xprof_tags error")] == [(2, [])]
+
+
+def test_an_exception_after_a_break_has_no_step():
+    with pytest.raises(KeyError), profiler_on() as prof:  # noqa: PT012
+        for _ in prof.steps(range(4)):
+            break
+        raise KeyError
+    assert [error["step"] for error in trace_metadata("xprof_tags error")] == [None]
+
+
+def test_a_retry_inside_an_except_block_ends_without_an_error():
+    try:
+        raise MemoryError
+    except MemoryError:
+        with profiler_on() as prof:
+            prof.start()
+        prof = profiler_on()
+        prof.start()
+        prof.close()
+    assert (len(trace_files()), trace_metadata("xprof_tags error")) == (2, [])

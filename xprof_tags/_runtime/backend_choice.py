@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 
 from xprof_tags._base import environment, log
@@ -57,9 +58,9 @@ class BackendChoice:
     def rank(self) -> int:
         try:
             known = self.preview().backend.rank()
+            return environment.rank() if known is None else operator.index(known)
         except Exception:
-            known = None
-        return environment.rank() if known is None else known
+            return environment.rank()
 
     def forget(self) -> None:
         self._emitters = None

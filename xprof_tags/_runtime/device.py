@@ -6,12 +6,15 @@ Neither may create a CUDA context. One on the wrong GPU takes memory from the ra
 from __future__ import annotations
 
 import enum
+import time
 
 from xprof_tags._base import log
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._nvtx.emitter import Call
 from xprof_tags._nvtx.emitters import Emitters
 from xprof_tags.backend import Backend, _overrides
+
+_WAIT_AT_EXIT_S = 2.0
 
 
 class StartRule(enum.Enum):
@@ -40,6 +43,10 @@ def is_in_use(backend: Backend) -> bool:
         return backend.has_device_context() is not None or fallbacks.any_cuda_context()
     except Exception:
         return False
+
+
+def uses_gpu(backend: Backend) -> bool:
+    return has_context(backend) or is_in_use(backend)
 
 
 class CudaProfiler:
@@ -79,4 +86,20 @@ def wait(backend: Backend, consequence: str) -> bool:
             "sync", f"Waiting for {backend.name} failed ({log.cause(error)}), so {consequence}."
         )
         return False
+    return True
+
+
+def wait_briefly(backend: Backend) -> bool:
+    """Wait a limited time for this thread's stream. Returns False if the backend has no events."""
+    try:
+        timer = backend.device_timer()
+        if timer is None or (place := timer.current_stream()) is None:
+            return False
+        if not timer.is_capturing():
+            timer.record(event := timer.new_event(place[0]), place[1])
+            deadline = time.monotonic() + _WAIT_AT_EXIT_S
+            while timer.elapsed_ns(event, event) is None and time.monotonic() < deadline:
+                time.sleep(0.001)
+    except Exception as error:
+        log.info(f"Waiting for the device at exit failed ({log.cause(error)}).")
     return True

@@ -27,7 +27,7 @@ def open_session(window: Window, rule: StartRule, lock: threading.RLock) -> Sess
         rank=rank,
         lock=lock,
         training_thread=window.training_thread,
-        has_device_context=partial(device.has_context, emitters.backend),
+        uses_gpu=partial(device.uses_gpu, emitters.backend),
     )
     return Session(window.settings, emitters, context, rule)
 
@@ -40,7 +40,7 @@ def open_worker_session(plan: Plan, subscriber: WindowSubscriber, lock: threadin
         rank=plan.rank,
         lock=lock,
         training_thread=thread.id,
-        has_device_context=lambda: False,
+        uses_gpu=lambda: False,
         worker_clock=subscriber.make_clock(),
     )
     return Session(subscriber.adapt_to_nsys(plan).settings(), emitters, context, StartRule.NOT_YET)

@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 #: The most entries in one cache.
 CACHE_LIMIT = 4096
+#: Begins the key of a range that has a colour, so that no name which is a tuple can equal it.
+COLORED = object()
 
 
 def key_for(name: object, color: Color) -> object:
@@ -19,7 +21,7 @@ def key_for(name: object, color: Color) -> object:
         return None
     if color is None:
         return name
-    return (name, color) if type(color) in (int, str) else None
+    return (COLORED, name, color) if type(color) in (int, str) else None
 
 
 def store(cache: dict[Any, T], key: object, value: T) -> None:

@@ -41,8 +41,7 @@ class Router:
     Attributes:
         may_record: Its first item is 0 if a range certainly wouldn't be recorded. It is a sequence
             so that, in a worker, it can be the page that the parent writes to.
-        idle_ranges: The cached ranges that record nothing. The key is the name, or else the pair
-            of name and colour.
+        idle_ranges: The cached ranges that record nothing, by `range_cache.key_for`.
         ready_ranges: The cached ranges to use if `may_record`. It is empty whenever `range` has
             something to check first.
         follows_tags: Whether the step of a `profile_tag` may move the window.
@@ -74,7 +73,7 @@ class Router:
         self._is_updating = self._needs_update = False
         self._any_window_opened = False
         self._exit_handler_pid: int | None = None
-        self._update_fast_paths()
+        self._publish()
 
     def __reduce__(self) -> str:
         return "ROUTER" if self is ROUTER else "MUTE"
@@ -301,7 +300,7 @@ class Router:
                     self._update_session()
             finally:
                 self._is_updating = False
-                self._update_fast_paths()
+                self._publish()
 
     def _update_session(self) -> None:
         profiler_thread.stop_due_on_this_thread()
@@ -333,19 +332,34 @@ class Router:
             return opening.open_worker_session(plan, self._subscriber, self._lock)
         assert isinstance(wanted, Window)
         self._any_window_opened = True
-        return opening.open_session(wanted, self._cuda_profiler_rule(wanted), self._lock)
+        session = opening.open_session(wanted, self._cuda_profiler_rule(wanted), self._lock)
+        session.recheck_backend = partial(self._change, _no_change)
+        return session
 
     def _cuda_profiler_rule(self, window: Window) -> StartRule:
         return opening.cuda_profiler_rule(window, script_starts_it=self.script_starts_cuda_profiler)
 
     def _close_session(self, session: Session) -> None:
         opened_for, self.session, self._session_opened_for = self._session_opened_for, None, None
-        self._update_fast_paths()  # first, so that other threads and workers begin no more ranges
+        self._publish()  # first, so that other threads and workers begin no more ranges
         session.close()
         if isinstance(opened_for, Window):
             log.info(f"The window closes{opened_for.at_step()}.")
 
+    def _publish(self) -> None:
+        """Make the state known to annotations, to workers, and to the interpreter's exit."""
+        self._update_fast_paths()
+        is_on = self.window is not None and self.window.is_on
+        if is_on and not self.in_worker and self._publisher is None:
+            self._publisher = WindowPublisher()
+        if self._publisher is not None:
+            self._publisher.publish(self.window)
+        if (is_on or self.session is not None) and self._exit_handler_pid != os.getpid():
+            self._exit_handler_pid = os.getpid()
+            atexit.register(self.at_exit)
+
     def _update_fast_paths(self) -> None:
+        """Derive the attributes that annotations read."""
         window, session, subscriber = self.window, self.session, self._subscriber
         follows_parent = subscriber is not None and subscriber.parent_has_profiler
         is_ready = window is None or window.state is State.READY
@@ -366,18 +380,11 @@ class Router:
         else:
             self.may_record = _NO if subscriber is None else subscriber.page
 
-        is_on = window is not None and window.is_on
-        if subscriber is None and is_on and self._publisher is None:
-            self._publisher = WindowPublisher()
-        if self._publisher is not None:
-            self._publisher.publish(window)
-        if (is_on or session is not None) and self._exit_handler_pid != os.getpid():
-            self._exit_handler_pid = os.getpid()
-            atexit.register(self.at_exit)
-
     # The life of the process
 
     def at_exit(self) -> None:
+        if self.session is not None:
+            self.session.is_exiting = True
         # Python keeps an uncaught exception here. At a prompt or in pytest, it ended nothing.
         if not hasattr(sys, "ps1") and "pytest" not in sys.modules:
             self._note_error(getattr(sys, "last_value", None))
@@ -415,7 +422,7 @@ class Router:
         self._subscriber = WindowSubscriber(parent.page, forked=True) if parent else None
         self.session = self._session_opened_for = self._publisher = None
         self._listeners = ()
-        self._update_fast_paths()
+        self._publish()
 
 
 def _no_change() -> None:

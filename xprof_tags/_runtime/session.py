@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from xprof_tags import recorders
-from xprof_tags._base import locking, log, names, stack
+from xprof_tags._base import environment, locking, log, names, stack
 from xprof_tags._base.names import Tag
 from xprof_tags._nvtx.emitter import Call, do_nothing
 from xprof_tags._nvtx.emitters import Emitters
@@ -55,8 +55,12 @@ class Session:
         self._end_step_range: Call = do_nothing
         self._end_window_range: Call = do_nothing
         self._cuda_profiler = CudaProfiler()
-        self._failure = FailureFinder()
+        self.failures = FailureFinder()
         self._has_failed = False
+        self.is_exiting = False
+        self._stepping_thread: int | None = None
+        #: Set by the router. It has `auto` look again for a framework.
+        self.recheck_backend: Call = do_nothing
         #: A program with no steps looks for a device as its ranges begin, until it finds one.
         self._looks_for_device = False
         self._next_look_at = 0
@@ -100,8 +104,10 @@ class Session:
     def _look_for_device(self) -> None:
         self._next_look_at = time.perf_counter_ns() + _LOOK_FOR_DEVICE_EVERY_NS
         if self._is_open:
+            if self.emitters.backend.name == registry.NO_FRAMEWORK:
+                self.recheck_backend()
             self._check_device()
-        self._looks_for_device = not device.has_context(self.emitters.backend)
+        self._looks_for_device = not device.uses_gpu(self.emitters.backend)
         self._update_needs_checks()
 
     def _check_device(self) -> None:
@@ -212,9 +218,10 @@ class Session:
 
     def _begin_step(self, step: Step) -> None:
         self._step = step
+        self._stepping_thread = stack.thread.id
         self._looks_for_device = False
         self._check_device()
-        self._failure.forget()
+        self.failures.forget()
         self._end_step_range = self.emitters.start_own_range(names.STEP, self._rank, step.number)
         if self.recorder is not None:
             self.recorder.begin_step(step.number)
@@ -241,14 +248,14 @@ class Session:
 
     def error_leaves_range(self, error: object, tag: Tag, tag_step: int | None) -> None:
         if isinstance(error, Exception) and not isinstance(error, StopIteration):
-            self._failure.note(error, tag, self._step.number if self._step else tag_step)
+            self.failures.note(error, tag, self._step.number if self._step else tag_step)
 
     def error_ends_run(self, error: BaseException) -> None:
         """Call it before the ranges that are still open are ended."""
         self._has_failed = True
         self.syncs = False
         if isinstance(error, Exception) and self.recorder is not None:
-            facts = self._failure.describe(error, self._step.number if self._step else None)
+            facts = self.failures.describe(error, self._step.number if self._step else None)
             self.recorder.note(names.ERROR, facts)
 
     def close(self) -> None:
@@ -268,11 +275,17 @@ class Session:
                 self._cuda_profiler.stop()
 
     def _wait_for_last_kernels(self) -> None:
-        # After a failure, the device may be stuck in a collective that will never finish.
-        if self._in_worker or self._has_failed:
-            return
         backend = self.emitters.backend
-        if _overrides(backend, "queues_work") and device.is_in_use(backend):
+        # After a failure, the device may be stuck in a collective that will never finish.
+        if self._in_worker or self._has_failed or not device.is_in_use(backend):
+            return
+        if self.is_exiting:  # The program may have caught its exception, and then called exit.
+            if device.wait_briefly(backend) or self.failures.has_seen_one():
+                return
+        elif self._stepping_thread not in (None, stack.thread.id):
+            return  # That thread may be capturing a graph, which a wait would break.
+        # Such a backend's wait may raise the program's own errors, so only a tool is worth it.
+        if not backend.deferred_errors or environment.tool_attached():
             device.wait(backend, "the window's last kernels may be missing")
 
     def _open_ranges(self) -> list[OpenRange]:

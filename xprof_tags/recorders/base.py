@@ -21,8 +21,8 @@ class RecorderContext(NamedTuple):
     lock: threading.RLock
     #: The id of the thread that runs the training loop, as far as that is known.
     training_thread: int
-    #: Whether the framework has initialised this thread's GPU.
-    has_device_context: Callable[[], bool]
+    #: Whether the framework has initialised a GPU.
+    uses_gpu: Callable[[], bool]
     #: In a worker, a clock that stops when the parent's window closes. Otherwise None.
     worker_clock: Callable[[], int] | None = None
 

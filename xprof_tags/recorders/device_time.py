@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xprof_tags._base import log, patching
@@ -37,7 +38,7 @@ class DeviceTimeMeter(Meter):
     times_device = True
 
     def __init__(self, context: RecorderContext, note: Note) -> None:
-        self._training_thread = context.training_thread
+        self._training_thread: int | None = None  # unknown until a step has ended
         self._note = note
         self._timer: DeviceTimer | None = None
         self._has_failed = False
@@ -46,7 +47,7 @@ class DeviceTimeMeter(Meter):
         self._all_events: list[object] = []
         self._pending: deque[tuple[_Timing, Attach]] = deque()
         self._ended_since_collect = 0
-        self._graphs_being_captured = 0
+        self._capturing_threads: set[int] = set()
         self._undo_patches: list[Callable[[], None]] = []
 
     def check_device(self, backend: Backend) -> None:
@@ -63,20 +64,26 @@ class DeviceTimeMeter(Meter):
     def _start(self, timer: DeviceTimer) -> None:
         self._timer, self.is_ready = timer, True
         for owner, begin, end in timer.graph_capture_functions():
-            self._undo_patches.append(patching.wrap(owner, begin, before=self._capture_begins))
-            self._undo_patches.append(patching.wrap(owner, end, after=self._capture_ends))
+            self._undo_patches += [
+                patching.wrap(owner, begin, before=self._note_capture, after=self._check_capture),
+                patching.wrap(owner, end, after=self._check_capture),
+            ]
         self._note({"device_time": True})
 
-    def _capture_begins(self) -> None:
-        self._graphs_being_captured += 1
+    def _note_capture(self) -> None:
+        self._capturing_threads.add(thread.id)
 
-    def _capture_ends(self) -> None:
-        self._graphs_being_captured = max(self._graphs_being_captured - 1, 0)
+    def _check_capture(self) -> None:
+        """A capture has begun, ended or been refused on this thread."""
+        with suppress(Exception):
+            if self._timer is not None and self._timer.is_capturing():
+                return
+        self._capturing_threads.discard(thread.id)
 
     def _usable_timer(self) -> DeviceTimer | None:
         """None during a graph capture, which an event call from any thread can break."""
         timer = self._timer
-        if timer is None or self._graphs_being_captured or timer.is_capturing():
+        if timer is None or self._capturing_threads or timer.is_capturing():
             return None
         return timer
 
@@ -121,7 +128,10 @@ class DeviceTimeMeter(Meter):
             return
         self._pending.append((token, attach))
         self._ended_since_collect += 1
-        if self._ended_since_collect >= _COLLECT_EVERY and thread.id == self._training_thread:
+        if self._ended_since_collect >= _COLLECT_EVERY and self._training_thread in (
+            None,
+            thread.id,
+        ):
             self.collect()
 
     def end_step(self, token: _Timing, attach: Attach) -> None:

@@ -49,7 +49,7 @@ class FrameworkRecorder(ProfilerRecorder):
         )
 
     def begin(self, tag: Tag, step: int | None) -> _NativeRange | _Start:
-        if self.runs_on_this_thread():
+        if self.update_on_this_thread():
             label = tag.label(step)
             self._tag_names.add(names.split_step(label)[1])
             try:
@@ -63,7 +63,7 @@ class FrameworkRecorder(ProfilerRecorder):
     def end(self, tag: Tag, step: int | None, token: _NativeRange | _Start) -> None:
         if not isinstance(token, _NativeRange):
             self._add("nested", tag.label(step), "user", token)
-        elif self.runs_on_this_thread() and token in self._native_ranges:
+        elif self.update_on_this_thread() and token in self._native_ranges:
             # A range that ends out of order ends the later ones too, as overlaps make Paddle raise.
             try:
                 self._end_native_ranges(keep=self._native_ranges.index(token))
@@ -108,7 +108,7 @@ class FrameworkRecorder(ProfilerRecorder):
     def _start_profiler(self) -> None:
         # The profilers silently write nothing into a folder that is missing.
         os.makedirs(self.context.folder, exist_ok=True)
-        self._lacks_gpu = not self.context.has_device_context()
+        self._lacks_gpu = not self.context.uses_gpu()
         with_gpu = not (self._lacks_gpu or environment.tool_attached())
         self._profiler = self.context.backend.start_framework_profiler(with_gpu=with_gpu)
         if not self._added and thread.id == self.context.training_thread:
@@ -132,7 +132,7 @@ class FrameworkRecorder(ProfilerRecorder):
             with files.new_file(context.folder, files.stem(context.rank), suffix) as path:
                 complete_file(raw, path, header, [*self._added, window], self._safe_names)
         log.info(f"The framework's trace is {path}.")
-        if self._lacks_gpu and not environment.tool_attached() and context.has_device_context():
+        if self._lacks_gpu and not environment.tool_attached() and context.uses_gpu():
             log.warn_once(
                 "framework gpu",
                 "The window opened before the framework had initialised its GPU, so the file of "

@@ -43,7 +43,7 @@ class ProfilerRecorder(Recorder):
         self._entry_points = entry_points
         self._undo_patches: list[Callable[[], None]] = []
         self._stopped = threading.Event()
-        self.runs_on_this_thread()
+        self.update_on_this_thread()
 
     def _start_profiler(self) -> None:
         raise NotImplementedError
@@ -55,8 +55,8 @@ class ProfilerRecorder(Recorder):
     def _stop_profiler_in_forked_child(self) -> None:
         raise NotImplementedError
 
-    def runs_on_this_thread(self) -> bool:
-        """Whether the profiler follows this thread. First starts or stops it, if that is due."""
+    def update_on_this_thread(self) -> bool:
+        """Start or stop the profiler if that is due. Returns whether it follows this thread."""
         if self.thread_id is None and thread.id == self.context.training_thread:
             self._start()
         if thread.id != self.thread_id:
@@ -66,12 +66,12 @@ class ProfilerRecorder(Recorder):
         return not self.must_stop
 
     def begin(self, tag: Tag, step: int | None) -> object:
-        return self.runs_on_this_thread()
+        return self.update_on_this_thread()
 
     def begin_step(self, step: int) -> None:
         if self.thread_id is None:
             self._start()
-        self.runs_on_this_thread()
+        self.update_on_this_thread()
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         if self.thread_id is None and not self.must_stop:
@@ -134,7 +134,7 @@ def any_stop_is_due() -> bool:
 
 def stop_due_on_this_thread() -> None:
     for recorder in _running[::-1]:
-        recorder.runs_on_this_thread()
+        recorder.update_on_this_thread()
 
 
 def stop_all_in_forked_child() -> None:

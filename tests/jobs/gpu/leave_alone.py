@@ -64,6 +64,22 @@ def one_wait_at_the_end():
                 device.work(5)
 
 
+def exit_with_a_stuck_device():
+    device.initialize()
+    Profiler(enabled=True).profile_setup(0)
+    device.work(3_600_000)
+
+
+def closed_by_another_thread():
+    device.initialize()
+    prof = Profiler(enabled=True)
+    prof.profile_setup(0)
+    before = device.counters().waits
+    (other := threading.Thread(target=prof.close)).start()
+    other.join()
+    assert device.counters().waits == before
+
+
 def ranges_under_a_tool():
     """The test sets the tool's variable, and so profiling is on only because of the tool."""
     device.initialize()

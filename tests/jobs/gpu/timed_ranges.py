@@ -1,5 +1,6 @@
 """Ranges that are hard to time on the device. Usage: CASE"""
 
+import contextlib
 import os
 import signal
 import sys
@@ -47,6 +48,21 @@ def graph_capture(prof):
                 other.join()
                 many_ranges(prof, 300)
     assert not device.IS_SIMULATED or device.counters().event_calls_in_capture == 0
+
+
+def refused_capture(prof):
+    device.initialize()
+    for _ in prof.steps(range(3)):
+        with contextlib.suppress(RuntimeError):  # It isn't allowed on the default stream.
+            torch.cuda.CUDAGraph().capture_begin()
+        work(prof, "work", 1)
+
+
+def no_steps_on_another_thread(prof):
+    device_time.EVENT_LIMIT = 1000
+    device.initialize()
+    (other := threading.Thread(target=many_ranges, args=(prof, 2000))).start()
+    other.join()
 
 
 def many_ranges(prof, count):
