@@ -56,8 +56,7 @@ class TorchProfiler:
         try:
             self._profile.start()
         except BaseException:  # Starting takes long enough for Ctrl-C to land in it.
-            if torch.autograd._profiler_enabled():  # Exiting with it on would crash.
-                _disable_profiler()
+            _disable_profiler()  # Exiting with it on would crash.
             raise
 
     def begin_range(self, name: str) -> Callable[[], object]:
@@ -96,7 +95,8 @@ def start_operator_ranges() -> Callable[[], None]:
 
 
 def _disable_profiler() -> None:
-    torch.autograd._disable_profiler()
+    if torch.autograd._profiler_enabled():
+        torch.autograd._disable_profiler()
     autograd_profiler._run_on_profiler_stop()
 
 
@@ -105,6 +105,7 @@ def _discard_profiler() -> None:
 
     That would first process every event so far, and would call CUDA, which a forked child must not.
     """
-    options = torch._C._autograd._ProfilerDisableOptions(True, False)  # clean up; gather nothing
-    torch.autograd._disable_profiler_legacy(options)
+    if torch.autograd._profiler_enabled():  # It isn't if another thread has forked.
+        options = torch._C._autograd._ProfilerDisableOptions(True, False)  # Clean up, gather none.
+        torch.autograd._disable_profiler_legacy(options)
     autograd_profiler._run_on_profiler_stop()
