@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 #: The length of the lists of top kernels and top operators.
 TOP_COUNT = 5
+#: What a graph is called where the trace does not have its kernels.
+CUDA_GRAPH = "CUDA graph"
 
 
 class _TotalsByRow:
@@ -37,15 +39,18 @@ class _TotalsByRow:
         if training_thread is None or not len(name):
             return
         name_count = int(name.max()) + 1
-        passes = (
-            (np.ones(len(name), bool), thread),
-            (thread != training_thread, np.full(len(name), training_thread)),
+        on_own_thread = nested.innermost_open_range(thread, time)
+        is_elsewhere = thread != training_thread
+        if nested.is_folded is not None:  # A folded row passes its events up by itself.
+            is_elsewhere &= ~np.r_[nested.is_folded, False][on_own_thread]
+        on_training_thread = np.full(len(name), -1)
+        on_training_thread[is_elsewhere] = nested.innermost_open_range(
+            np.full(int(is_elsewhere.sum()), training_thread), time[is_elsewhere]
         )
-        for selected, lookup_thread in passes:
-            open_range = _innermost_open_range(nested, lookup_thread[selected], time[selected])
-            events = np.flatnonzero(selected)[open_range >= 0]
+        for open_range in (on_own_thread, on_training_thread):
+            events = np.flatnonzero(open_range >= 0)
             # Pack the row and the name into one integer, to find the distinct pairs.
-            packed = nested.row_of_range[open_range[open_range >= 0]] * name_count + name[events]
+            packed = nested.row_of_range[open_range[events]] * name_count + name[events]
             pairs, pair_index = np.unique(packed, return_inverse=True)
             pair_calls, pair_ns = np.bincount(pair_index), np.bincount(pair_index, duration[events])
             for pair, calls, total_ns in zip(pairs, pair_calls, pair_ns, strict=True):
@@ -71,7 +76,9 @@ def add_kernels_and_operators(
     kernel_totals, operator_totals = _TotalsByRow(rows), _TotalsByRow(rows)
     for nested in nested_timelines:
         kernels = nested.timeline.kernels
-        kernels = kernels.take((kernels.launch != NONE) & (kernels.name != NONE))
+        kernels = kernels.take(kernels.launch != NONE)
+        if (kernels.name == NONE).any():
+            kernels.name[kernels.name == NONE] = names.add(CUDA_GRAPH)
         if len(kernels):
             _add_gpu_time(rows, nested, kernels)
         kernel_totals.add(
@@ -80,7 +87,7 @@ def add_kernels_and_operators(
         operators = nested.timeline.operators
         operators = operators.take(np.lexsort((-operators.end, operators.start, operators.thread)))
         operator_totals.add(
-            nested, operators.thread, operators.start, operators.name, _self_times(operators)
+            nested, operators.thread, operators.host_time, operators.name, _self_times(operators)
         )
     for row in rows:
         row.kernels = kernel_totals.top(row.index, names)
@@ -114,25 +121,6 @@ def _kernel_time_launched_in(ranges: Ranges, kernels: Kernels) -> Ints:
     until_end = cumulative_ns[np.searchsorted(launch_times, ranges.end, "left")]
     inside: Ints = until_end - cumulative_ns[np.searchsorted(launch_times, ranges.start, "left")]
     return inside
-
-
-def _innermost_open_range(nested: NestedTimeline, threads: Ints, times: Ints) -> Ints:
-    """For each thread and time, return the index of the innermost open range, or -1."""
-    ranges = nested.timeline.ranges
-    # Begin with the last range that had started on the thread.
-    candidate = np.full(len(times), -1)
-    for thread in np.unique(threads).tolist():
-        first = np.searchsorted(ranges.thread, thread, "left")
-        last = np.searchsorted(ranges.thread, thread, "right")
-        started = np.searchsorted(ranges.start[first:last], times[threads == thread], "right")
-        candidate[threads == thread] = np.where(started > 0, first + started - 1, -1)
-    # Wherever that range had already ended, try its parent.
-    unresolved = np.flatnonzero(candidate >= 0)
-    while len(unresolved):
-        unresolved = unresolved[ranges.end[candidate[unresolved]] <= times[unresolved]]
-        candidate[unresolved] = nested.parent_range[candidate[unresolved]]
-        unresolved = unresolved[candidate[unresolved] >= 0]
-    return candidate
 
 
 def _self_times(operators: Ranges) -> Ints:

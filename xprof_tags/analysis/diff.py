@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis.report import SCHEMA, Data, row_identity
+from xprof_tags.analysis.rank import Rank, StepTimes
+from xprof_tags.analysis.report import SCHEMA, Data, errors, row_identity
 from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.summary import Rank, Summary
-from xprof_tags.analysis.text import pluralize
+from xprof_tags.analysis.summary import Summary
+from xprof_tags.analysis.text import describe_error, pluralize
 from xprof_tags.analysis.tree import RowKey
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class _TagInRun(NamedTuple):
     rank: Rank
     row: Row
 
+    def times(self, on_device: bool) -> StepTimes:
+        return self.rank.times if on_device else self.rank.host
+
 
 def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Data:
     """Return the data that `xprof-tags diff --format json` prints."""
@@ -45,13 +49,23 @@ def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Da
         ancestors = [position[RowKey(key.rank, key.worker, path)] for path in prefixes]
         return key.rank, key.worker, ancestors
 
+    untimed_ranks = {
+        rank.number for run in (before, after) for rank in run.ranks if rank.device is None
+    }
     tags = [
-        _compare_tag(before_tags.get(key), after_tags.get(key), tolerance)
+        _compare_tag(
+            before_tags.get(key), after_tags.get(key), tolerance, key.rank not in untimed_ranks
+        )
         for key in sorted(position, key=tree_order)
     ]
-    warnings = before.trace.warnings + after.trace.warnings
+    warnings = list(dict.fromkeys(before.trace.warnings + after.trace.warnings))
+    warnings += _clock_warnings(before, after)
     for ordinal, run in (("first", before), ("second", after)):
-        step_count = max((len(rank.step_ns) for rank in run.ranks), default=0)
+        warnings += [f"In the {ordinal} run: {describe_error(error)}" for error in errors(run)[:1]]
+        on_device = any(tag["clock"] == "device" for tag in tags)
+        step_count = max(
+            (len((rank.times if on_device else rank.host).numbers) for rank in run.ranks), default=0
+        )
         if step_count < MIN_STEPS:
             warnings.append(
                 f"The {ordinal} run has {pluralize(step_count, 'step')}, but a verdict needs "
@@ -73,14 +87,37 @@ def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Da
     return {"schema": SCHEMA, "tags": tags, "warnings": warnings}
 
 
+def _clock_warnings(before: Summary, after: Summary) -> list[str]:
+    """Warn if one run's device times go unused, and its host times may be waits."""
+    after_ranks = {rank.number: rank for rank in after.ranks}
+    for first in before.ranks:
+        second = after_ranks.get(first.number)
+        if second is None or (first.device is None) == (second.device is None):
+            continue
+        ordinal, timed = ("first", first) if first.device else ("second", second)
+        if timed.host_times_mislead:
+            return [
+                f"Only the {ordinal} run has device times, so host times are compared, and a tag "
+                "may only be waiting for another's work. Record both runs in the same way."
+            ]
+    return []
+
+
 def _tags_by_key(run: Summary) -> dict[RowKey, _TagInRun]:
     return {row.key: _TagInRun(rank, row) for rank in run.ranks for row in rank.rows}
 
 
-def _compare_tag(before: _TagInRun | None, after: _TagInRun | None, tolerance: float) -> Data:
-    before_times, after_times = _sorted_step_times(before, after)
-    before_ns = float(np.median(before_times)) if len(before_times) else None
-    after_ns = float(np.median(after_times)) if len(after_times) else None
+def _compare_tag(
+    before: _TagInRun | None, after: _TagInRun | None, tolerance: float, runs_have_device_time: bool
+) -> Data:
+    on_device = runs_have_device_time and all(
+        tag.row.device_ns is not None for tag in (before, after) if tag
+    )
+    before_times, after_times = _sorted_step_times(before, after, on_device)
+    before_ns, after_ns = _median(before_times), _median(after_times)
+    host_ns = [before_ns, after_ns]
+    if on_device:
+        host_ns = list(map(_median, _sorted_step_times(before, after, on_device=False)))
     doubt = None
     if before is None:
         verdict = "added"
@@ -88,18 +125,22 @@ def _compare_tag(before: _TagInRun | None, after: _TagInRun | None, tolerance: f
         verdict = "removed"
     elif min(len(before_times), len(after_times)) < MIN_STEPS:
         verdict = "inconclusive"
-        if min(len(before.rank.step_ns), len(after.rank.step_ns)) >= MIN_STEPS:
+        if min(len(tag.times(on_device).numbers) for tag in (before, after)) >= MIN_STEPS:
             doubt = _DOUBT_TOO_RARE
     else:
-        median_step_ns = float(np.median(before.rank.step_ns))
+        median_step_ns = float(np.median(before.times(on_device).step_ns))
         min_change_ns = max(_MIN_CHANGE_NS, _MIN_CHANGE_OF_STEP * median_step_ns)
         verdict = _verdict(before_times, after_times, tolerance, min_change_ns)
         if verdict in ("slower", "faster"):
             fast, slow = (before, after) if verdict == "slower" else (after, before)
             fast_ns, slow_ns = sorted((before_ns or 0, after_ns or 0))
             machine_could_explain = slow_ns <= fast_ns * _max_machine_ratio(fast.rank, slow.rank)
+            if on_device:
+                # A slow host adds only idle time, and no more than it spends in the tag.
+                slow_host_ns = host_ns[slow is after] or 0
+                machine_could_explain &= 2 * slow_host_ns >= slow_ns - fast_ns
             if machine_could_explain and not _other_phases_unchanged(
-                fast, slow.rank, min_change_ns
+                fast, slow, on_device, min_change_ns
             ):
                 verdict, doubt = "inconclusive", _DOUBT_MACHINE
     present = after or before
@@ -108,6 +149,9 @@ def _compare_tag(before: _TagInRun | None, after: _TagInRun | None, tolerance: f
         **row_identity(present.row),
         "before_ns": before_ns,
         "after_ns": after_ns,
+        "clock": "device" if on_device else "host",
+        "before_host_ns": host_ns[0],
+        "after_host_ns": host_ns[1],
         "ratio": after_ns / before_ns if before_ns and after_ns is not None else None,
         "verdict": verdict,
         "doubt": doubt,
@@ -116,10 +160,18 @@ def _compare_tag(before: _TagInRun | None, after: _TagInRun | None, tolerance: f
     }
 
 
-def _sorted_step_times(before: _TagInRun | None, after: _TagInRun | None) -> list[Ints]:
+def _median(times: Ints) -> float | None:
+    return float(np.median(times)) if len(times) else None
+
+
+def _sorted_step_times(
+    before: _TagInRun | None, after: _TagInRun | None, on_device: bool
+) -> list[Ints]:
     """Return the tag's time in each step of both runs, sorted."""
     runs = [
-        np.sort(tag.rank.step_times(tag.row)) if tag else np.zeros(0, np.int64)
+        np.sort(tag.times(on_device).of(tag.row))
+        if tag and tag.rank.has_steps
+        else np.zeros(0, np.int64)
         for tag in (before, after)
     ]
     if all(2 * np.count_nonzero(times) <= len(times) for times in runs):
@@ -132,7 +184,7 @@ def _sorted_step_times(before: _TagInRun | None, after: _TagInRun | None) -> lis
 def _operators_per_step(tag: _TagInRun | None) -> list[Data]:
     if tag is None:
         return []
-    step_count = max(len(tag.rank.step_ns), 1)
+    step_count = max(len(tag.rank.host.numbers), 1)
     return [
         {"name": operator.name, "step_ns": operator.total_ns / step_count}
         for operator in tag.row.operators
@@ -180,16 +232,18 @@ def _max_machine_ratio(fast: Rank, slow: Rank) -> float:
     return 1.5 * slowdown if slowdown >= 1.08 else 1
 
 
-def _other_phases_unchanged(fast: _TagInRun, slow: Rank, min_time_ns: float) -> bool:
+def _other_phases_unchanged(
+    fast: _TagInRun, slow: _TagInRun, on_device: bool, min_time_ns: float
+) -> bool:
     """Return whether the step's other phases kept their time, which rules out the machine."""
     ratios = []
     for phase in fast.rank.rows:
         path = phase.key.path
         if not phase.is_phase or path == fast.row.key.path[: len(path)]:
             continue
-        fast_quartiles, slow_quartiles = fast.rank.quartiles(path), slow.quartiles(path)
-        if fast_quartiles and slow_quartiles and fast_quartiles[0] >= min_time_ns:
-            ratios.append(slow_quartiles[0] / fast_quartiles[0])
+        fast_ns, slow_phase = fast.times(on_device).quartiles(phase)[0], slow.rank.row_at(path)
+        if slow_phase and fast_ns >= min_time_ns:
+            ratios.append(slow.times(on_device).quartiles(slow_phase)[0] / fast_ns)
     return bool(ratios) and bool(np.median(np.abs(np.log(np.maximum(ratios, 1e-9)))) < 0.03)
 
 

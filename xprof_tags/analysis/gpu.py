@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
 
-from xprof_tags.analysis import intervals
+from xprof_tags.analysis import intervals, kernel_names
 from xprof_tags.analysis.attribution import TOP_COUNT
+from xprof_tags.analysis.gpu_work import Activity
 from xprof_tags.analysis.model import NONE, Names
 from xprof_tags.analysis.timeline import Timeline
 
-COMMUNICATION = re.compile(r"nccl|rccl|nvshmem|all_?(reduce|gather)|reduce_?scatter", re.I)
-#: The tile shapes and instructions that cuBLAS, cuDNN and CUTLASS put in the names of kernels
-#: that use Tensor Cores.
-_TENSOR_CORE = re.compile(r"[hsi](884|1688|8816|16816|16832)|[hiwgx]mma|tensorop|nvjet|flash_")
-#: A kernel with one of these in its name uses ordinary CUDA cores, even if it matches the above.
-_CUDA_CORE = re.compile(r"ffma|simt")
+BREAKDOWN_KEYS = {
+    Activity.COMPUTE: "compute_ns",
+    Activity.COMMUNICATION: "exposed_communication_ns",
+    Activity.COPY: "copy_ns",
+    Activity.IDLE: "idle_ns",
+}
 
 
-def busy_share(timelines: list[Timeline]) -> float | None:
-    """Return the fraction of the steps' time in which a GPU had work, averaged over the GPUs."""
-    busy_ns = measured_ns = 0
+def breakdown(timelines: list[Timeline]) -> dict[str, int]:
+    """Split the time that the steps took on the GPUs by what the GPUs did, summed over them."""
+    parts = dict.fromkeys(BREAKDOWN_KEYS.values(), 0)
     for timeline in timelines:
-        kernels = timeline.kernels
+        work = timeline.gpu_work
+        if work is None:
+            continue
         start, end = timeline.measured_intervals()
-        for device in np.unique(kernels.device):
-            on_device = kernels.take(kernels.device == device)
-            busy_start, busy_end = intervals.merge(on_device.start, on_device.end)
-            busy_ns += int(intervals.time_in_bins(busy_start, busy_end, start, end).sum())
-            measured_ns += int((end - start).sum())
-    return busy_ns / measured_ns if measured_ns else None
+        launched_from = start
+        if not len(timeline.steps) and not len(timeline.ranges) and len(start):
+            # The interval is that of the kernels, and the first was launched before it.
+            launched_from = np.minimum(start, timeline.kernels.host_time.min())
+        for activity, key in BREAKDOWN_KEYS.items():
+            first = start if activity is Activity.IDLE else launched_from
+            before, after = np.split(work.time_before(np.r_[first, end], activity), 2)
+            parts[key] += int((after - before).sum())
+    return {"span_ns": sum(parts.values()), **parts}
 
 
 def statistics(timelines: list[Timeline], names: Names) -> dict[str, Any]:
@@ -44,17 +49,20 @@ def statistics(timelines: list[Timeline], names: Names) -> dict[str, Any]:
     longest_first = sorted(np.flatnonzero(calls).tolist(), key=lambda index: -total_ns[index])
     communication_ns = tensor_core_ns = 0
     for index in longest_first:
-        if COMMUNICATION.search(names[index]):
+        if kernel_names.COMMUNICATION.search(names[index]):
             communication_ns += int(total_ns[index])
-        elif _TENSOR_CORE.search(names[index]) and not _CUDA_CORE.search(names[index]):
+        elif kernel_names.uses_tensor_cores(names[index]):
             tensor_core_ns += int(total_ns[index])
     compute_ns = int(total_ns.sum()) - communication_ns
+    parts = breakdown(timelines)
+    busy_ns = parts["compute_ns"] + parts["exposed_communication_ns"]
     return {
         "kernels": int(calls.sum()),
         "kernel_ns": int(total_ns.sum()),
         "compute_ns": compute_ns,
         "communication_ns": communication_ns,
-        "busy_share": busy_share(timelines),
+        "busy_share": busy_ns / parts["span_ns"] if parts["span_ns"] else None,
+        "breakdown": parts,
         "tensor_core_share_estimate": tensor_core_ns / compute_ns if compute_ns else None,
         "top_kernels": [
             {"name": names[index], "calls": int(calls[index]), "total_ns": int(total_ns[index])}

@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
 
 
+def concatenate(arrays: list[Ints]) -> Ints:
+    """Like `np.concatenate`, but also accepts an empty list."""
+    return np.concatenate([np.zeros(0, np.int64), *arrays])
+
+
 def merge(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """Return the union of the intervals, as sorted intervals that do not overlap."""
     if not len(start):
@@ -52,6 +57,12 @@ def contain(start: Ints, end: Ints, times: Ints) -> Mask:
     last_started = np.searchsorted(start, times, "right") - 1
     inside: Mask = (last_started >= 0) & (times < np.r_[end, 0][last_started])
     return inside
+
+
+def index_of(start: Ints, end: Ints, times: Ints) -> Ints:
+    """Like `contain`, but return the index of each time's interval, or -1."""
+    last_started = np.searchsorted(start, times, "right") - 1
+    return np.where(times < np.r_[end, 0][last_started], last_started, -1)
 
 
 def sum_by_group(groups: Ints, values: Ints, group_count: int) -> Ints:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from array import array
 from dataclasses import dataclass, field, fields
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -65,6 +66,11 @@ class EventTable:
         rows = np.asarray(flat_values, dtype=np.int64).reshape(-1, len(fields(cls)))
         return cls(*rows.T)
 
+    def followed_by(self: T, other: T) -> T:
+        """Return one table with the events of both."""
+        pairs = zip(self.columns(), other.columns(), strict=True)
+        return type(self)(*map(np.concatenate, pairs))
+
 
 @dataclass
 class Ranges(EventTable):
@@ -81,6 +87,15 @@ class Ranges(EventTable):
 
 
 @dataclass
+class Operators(Ranges):
+    """A framework's operators."""
+
+    #: The time that decides which tag it counts for. This is its start, unless it was taken from
+    #: another file, whose clock differs a little.
+    host_time: Ints
+
+
+@dataclass
 class Steps(EventTable):
     """Training steps. Profiling windows use the same columns."""
 
@@ -92,7 +107,7 @@ class Kernels(EventTable):
     """Work on a GPU. `thread` and `launch` describe the host call that queued it, or are NONE."""
 
     #: An index into `Trace.names`. It is NONE for a whole CUDA graph, which keeps the GPU busy but
-    #: is not counted as a kernel.
+    #: is not counted as a kernel, and for a copy.
     name: Ints
     launch: Ints
     device: Ints
@@ -101,6 +116,55 @@ class Kernels(EventTable):
     def host_time(self) -> Ints:
         """When each kernel was launched, or when it started if its launch is unknown."""
         return np.where(self.launch == NONE, self.start, self.launch)
+
+
+class Quantity(Enum):
+    """What the built-in trace can measure about a range or a step."""
+
+    DEVICE_TIME = auto()
+    MEMORY_NET = auto()
+    MEMORY_PEAK = auto()
+    STEP_DEVICE_TIME = auto()
+    STEP_MEMORY = auto()
+
+    @property
+    def is_of_step(self) -> bool:
+        return self in (Quantity.STEP_DEVICE_TIME, Quantity.STEP_MEMORY)
+
+    @property
+    def is_memory(self) -> bool:
+        return self in (Quantity.MEMORY_NET, Quantity.MEMORY_PEAK, Quantity.STEP_MEMORY)
+
+
+class Measurements(NamedTuple):
+    """The values of one quantity, each for the range or step with that thread and start."""
+
+    #: It is 0 for steps, which their starts identify.
+    thread: Ints
+    start: Ints
+    value: Ints
+
+
+@dataclass
+class Notes:
+    """How a process's window was measured."""
+
+    #: Whether the ranges waited for the device, which makes their host times true.
+    sync: bool = False
+    #: Whether the framework queued work, so that host times are true only with `sync`.
+    asynchronous: bool = False
+    #: What the memory measurements are of: `allocator` or `resident`.
+    memory: str | None = None
+
+
+class RunError(NamedTuple):
+    """The exception that ended a run."""
+
+    type: str
+    message: str
+    step: int | None
+    #: The names of the open tags, outermost first.
+    path: tuple[str, ...]
 
 
 @dataclass
@@ -132,7 +196,9 @@ class Process:
     steps: Steps
     windows: Steps
     kernels: Kernels
-    operators: Ranges
+    #: Copies and memsets on a GPU.
+    copies: Kernels
+    operators: Operators
     #: The times at which a step's fetch found the loader exhausted. Those steps do not count.
     empty_fetches: list[int]
     #: What recorded the events: `trace`, `framework` or `nsys`.
@@ -144,6 +210,11 @@ class Process:
     #: Whether the recording ended before the window closed.
     cut_short: bool = False
     machine: MachineState | None = None
+    #: Whether the file has device events of a kind that isn't read, so that a GPU may look idle.
+    has_unread_work: bool = False
+    measurements: dict[Quantity, Measurements] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
+    errors: list[RunError] = field(default_factory=list)
 
 
 _TORCH_CALL_IDS = re.compile(r", (?:seq|op_id) = -?\d+")
@@ -211,6 +282,7 @@ class ProcessBuilder:
         self.steps = array("q")
         self.windows = array("q")
         self.kernels = array("q")
+        self.copies = array("q")
         self.operators = array("q")
         self.empty_fetches: list[int] = []
         #: Values for the optional fields of `Process`, such as `rank`.
@@ -221,6 +293,7 @@ class ProcessBuilder:
         columns = (table.columns() for table in (Ranges.from_rows(self.ranges), *self.range_tables))
         ranges = Ranges(*map(np.concatenate, zip(*columns, strict=True)))
         self.ranges, self.range_tables = array("q"), []  # They were copied, so free the memory.
+        operators = Ranges.from_rows(self.operators)
         process = Process(
             path,
             pid,
@@ -229,7 +302,8 @@ class ProcessBuilder:
             Steps.from_rows(self.steps),
             Steps.from_rows(self.windows),
             Kernels.from_rows(self.kernels),
-            Ranges.from_rows(self.operators),
+            Kernels.from_rows(self.copies),
+            Operators(**vars(operators), host_time=operators.start + epoch_offset),
             [time + epoch_offset for time in self.empty_fetches],
             **self.metadata,
         )
@@ -237,5 +311,6 @@ class ProcessBuilder:
             if isinstance(table, EventTable):
                 table.start += epoch_offset
                 table.end += epoch_offset
-        process.kernels.launch[process.kernels.launch != NONE] += epoch_offset
+        for work in (process.kernels, process.copies):
+            work.launch[work.launch != NONE] += epoch_offset
         return process

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from xprof_tags import colors
-from xprof_tags.analysis import findings, gpu
+from xprof_tags.analysis import findings, gpu, memory
 from xprof_tags.analysis.model import Names
+from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.summary import Rank, Summary
+from xprof_tags.analysis.summary import Summary, fold_backward
 
 SCHEMA = 1
 _MAX_FUNCTIONS = 50
@@ -29,13 +30,10 @@ def build_report(summary: Summary) -> Data:
     return {
         "schema": SCHEMA,
         "steps": next((rank["steps"] for rank in ranks if rank["steps"]), None),
-        "tags": [
-            _tag_entry(row, rank, has_gpu, phase_colors)
-            for rank in summary.ranks
-            for row in rank.rows
-        ],
+        "tags": _tag_entries(summary, phase_colors),
         "gpu": gpu.statistics(summary.timelines, trace.names) if has_gpu else None,
         "findings": findings.find(summary),
+        "errors": errors(summary),
         "ranks": ranks,
         "functions": [
             {"name": name, "rank": rank, **vars(stats)}
@@ -44,6 +42,27 @@ def build_report(summary: Summary) -> Data:
         "files": trace.files,
         "warnings": trace.warnings,
     }
+
+
+def build_display(summary: Summary) -> Data:
+    """Return what the table and the page show: the report, with `folded_tags` added.
+
+    These are the tags with the backward pass under the training thread's.
+    """
+    report, folded = build_report(summary), fold_backward(summary)
+    if folded is summary:
+        return {**report, "folded_tags": report["tags"]}
+    return {**report, "folded_tags": _tag_entries(folded, _assign_phase_colors(summary))}
+
+
+def errors(summary: Summary) -> list[Data]:
+    """Return the exceptions that ended the run, by rank."""
+    processes = summary.trace.processes
+    distinct = dict.fromkeys((each.rank, error) for each in processes for error in each.errors)
+    return [
+        {"rank": rank, **error._asdict(), "path": list(error.path)}
+        for rank, error in sorted(distinct, key=lambda item: item[0])
+    ]
 
 
 def _assign_phase_colors(summary: Summary) -> dict[str, str]:
@@ -74,8 +93,15 @@ def row_identity(row: Row) -> Data:
     return {"name": row.name, "path": list(key.path), "rank": key.rank, "worker": key.worker}
 
 
+def _tag_entries(summary: Summary, phase_colors: dict[str, str]) -> list[Data]:
+    has_gpu = summary.has_gpu
+    return [
+        _tag_entry(row, rank, has_gpu, phase_colors) for rank in summary.ranks for row in rank.rows
+    ]
+
+
 def _tag_entry(row: Row, rank: Rank, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
-    has_steps = len(rank.step_ns) > 0
+    has_steps = rank.has_steps
     return {
         **row_identity(row),
         "count": row.count,
@@ -87,6 +113,10 @@ def _tag_entry(row: Row, rank: Rank, has_gpu: bool, phase_colors: dict[str, str]
         "std_ns": row.std_ns,
         "step_share": row.share if has_steps else None,
         "span_share": None if has_steps else row.share,
+        "device_ns": row.device_ns,
+        "device_share": row.device_share,
+        "memory_net_bytes": row.memory_net_bytes,
+        "memory_peak_bytes": row.memory_peak_bytes,
         "gpu_ns": row.gpu_ns if has_gpu else None,
         "gpu_other_thread_ns": row.gpu_other_thread_ns if has_gpu else None,
         "kernels": [entry._asdict() for entry in row.kernels],
@@ -97,25 +127,26 @@ def _tag_entry(row: Row, rank: Rank, has_gpu: bool, phase_colors: dict[str, str]
 
 def _plot_entry(rank: Rank, phase_colors: dict[str, str]) -> Data:
     """Return each step's time by phase. In a long run, each point is the mean of several steps."""
-    step_count = len(rank.step_ns)
+    times = rank.times
+    step_count = len(times.numbers)
     point_starts = np.arange(0, step_count, math.ceil(step_count / _MAX_PLOT_POINTS))
     steps_per_point = np.diff(np.r_[point_starts, step_count])
 
     def point_means(step_values: Any) -> list[float]:
         return list((np.add.reduceat(step_values, point_starts) / steps_per_point).tolist())
 
-    phases = [row for row in rank.rows if row.is_phase]
-    longest = sorted(phases, key=lambda row: -(row.share or 0))[:_MAX_PLOT_PHASES]
+    phases = [row for row in rank.rows if row.is_phase and times.share(row) is not None]
+    longest = sorted(phases, key=lambda row: -(times.share(row) or 0))[:_MAX_PLOT_PHASES]
     plotted = {row.index for row in longest}
     return {
-        "steps": rank.step_numbers[point_starts].tolist(),
-        "step_ns": point_means(rank.step_ns),
-        "untagged_ns": point_means(rank.untagged_ns),
+        "steps": times.numbers[point_starts].tolist(),
+        "step_ns": point_means(times.step_ns),
+        "untagged_ns": point_means(times.untagged_ns),
         "phases": [
             {
                 **row_identity(row),
                 "color": _row_color(row, phase_colors),
-                "ns": point_means(rank.step_times(row)),
+                "ns": point_means(times.of(row)),
             }
             for row in phases
             if row.index in plotted
@@ -123,19 +154,30 @@ def _plot_entry(rank: Rank, phase_colors: dict[str, str]) -> Data:
     }
 
 
+def _device_entry(rank: Rank) -> Data | None:
+    if rank.device is None:
+        return None
+    return {
+        "source": rank.device.source,
+        "steps": len(rank.device.numbers),
+        "total_ns": int(rank.device.step_ns.sum()),
+        "untagged_ns": int(rank.device.untagged_ns.sum()),
+    }
+
+
 def _rank_entry(rank: Rank, names: Names, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
     first_process = (rank.trainers or rank.workers)[0].timeline.process
     trainer_timelines = [trainer.timeline for trainer in rank.trainers]
     steps = None
-    if len(rank.step_ns):
+    if rank.has_steps:
         steps = {
-            "count": len(rank.step_ns),
-            "total_ns": int(rank.step_ns.sum()),
-            "mean_ns": float(rank.step_ns.mean()),
-            "median_ns": float(np.median(rank.step_ns)),
-            "untagged_ns": int(rank.untagged_ns.sum()),
-            "first": int(rank.step_numbers.min()),
-            "last": int(rank.step_numbers.max()),
+            "count": len(rank.host.step_ns),
+            "total_ns": int(rank.host.step_ns.sum()),
+            "mean_ns": float(rank.host.step_ns.mean()),
+            "median_ns": float(np.median(rank.host.step_ns)),
+            "untagged_ns": int(rank.host.untagged_ns.sum()),
+            "first": int(rank.host.numbers.min()),
+            "last": int(rank.host.numbers.max()),
         }
     return {
         "rank": rank.number,
@@ -144,6 +186,9 @@ def _rank_entry(rank: Rank, names: Names, has_gpu: bool, phase_colors: dict[str,
         "workers": len({worker.timeline.process.pid for worker in rank.workers}),
         "cut_short": any(timeline.process.cut_short for timeline in trainer_timelines),
         "steps": steps,
+        "host_times_only": rank.lacks_true_times,
+        "device": _device_entry(rank),
+        "memory": memory.statistics(rank),
         "gpu": gpu.statistics(trainer_timelines, names) if has_gpu else None,
         "plot": _plot_entry(rank, phase_colors) if steps else None,
     }

@@ -13,7 +13,7 @@ from xprof_tags.analysis.timeline import Timeline
 from xprof_tags.analysis.tree import RowKey
 
 if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints
+    from xprof_tags.analysis.model import Ints, Mask
 
 
 class TopEntry(NamedTuple):
@@ -42,10 +42,18 @@ class Row:
     #: Whether it is an outermost range inside the training thread's steps.
     is_phase: bool = False
     parent: int | None = None
-    #: The time of the kernels that its own thread launched inside it.
+    #: Whether any of its calls ran on the training thread.
+    on_training_thread: bool = False
+    #: The time of the kernels and CUDA graphs that its own thread launched inside it.
     gpu_ns: int = 0
     #: The time of the kernels that other threads launched while the training thread was in it.
     gpu_other_thread_ns: int = 0
+    #: Its time on the GPU's clock, and the share of the steps' device time that this is.
+    device_ns: int | None = None
+    device_share: float | None = None
+    #: What its calls left allocated, and the highest new peak that was reached inside one.
+    memory_net_bytes: int | None = None
+    memory_peak_bytes: int | None = None
     #: The kernels and the operators that took longest under it, including under its children.
     kernels: list[TopEntry] = field(default_factory=list)
     operators: list[TopEntry] = field(default_factory=list)
@@ -62,8 +70,10 @@ class NestedTimeline:
     timeline: Timeline
     #: For each range, the index of its row.
     row_of_range: Ints
-    #: For each range, the index of its parent range, or -1.
+    #: For each range, the index of its parent range on the same thread, or -1.
     parent_range: Ints
+    #: Which ranges of other threads have their rows under the training thread's, if any do.
+    is_folded: Mask | None = None
 
     def step_times(self, row: int) -> Ints:
         """Return the row's time in each of this timeline's steps."""
@@ -75,6 +85,24 @@ class NestedTimeline:
         order, sorted_rows = self.sorted_by_row
         first, last = np.searchsorted(sorted_rows, [row, row + 1])
         return order[first:last]
+
+    def innermost_open_range(self, threads: Ints, times: Ints) -> Ints:
+        """For each thread and time, return the index of the innermost open range, or -1."""
+        ranges = self.timeline.ranges
+        # Begin with the last range that had started on the thread.
+        candidate = np.full(len(times), -1)
+        for thread in np.unique(threads).tolist():
+            first = np.searchsorted(ranges.thread, thread, "left")
+            last = np.searchsorted(ranges.thread, thread, "right")
+            started = np.searchsorted(ranges.start[first:last], times[threads == thread], "right")
+            candidate[threads == thread] = np.where(started > 0, first + started - 1, -1)
+        # Wherever that range had already ended, try its parent.
+        unresolved = np.flatnonzero(candidate >= 0)
+        while len(unresolved):
+            unresolved = unresolved[ranges.end[candidate[unresolved]] <= times[unresolved]]
+            candidate[unresolved] = self.parent_range[candidate[unresolved]]
+            unresolved = unresolved[candidate[unresolved] >= 0]
+        return candidate
 
     @cached_property
     def sorted_by_row(self) -> tuple[Ints, Ints]:

@@ -2,69 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
-from xprof_tags.analysis import attribution, intervals
+from xprof_tags.analysis import attribution, caveats, device_time, folding, intervals, memory
+from xprof_tags.analysis.intervals import concatenate
 from xprof_tags.analysis.model import NONE, Trace
+from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.rows import NestedTimeline, Row
 from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.analysis.timeline import Timeline, build_timelines
 from xprof_tags.analysis.tree import CallTree
-
-if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints
-
-
-@dataclass
-class Rank:
-    """One rank's rows, and the timelines of its training processes and data-loader workers."""
-
-    number: int
-    trainers: list[NestedTimeline] = field(default_factory=list)
-    workers: list[NestedTimeline] = field(default_factory=list)
-    #: In depth-first order.
-    rows: list[Row] = field(default_factory=list)
-    _quartiles: dict[tuple[str, ...], list[float] | None] = field(default_factory=dict)
-
-    @cached_property
-    def step_numbers(self) -> Ints:
-        return _concatenate([trainer.timeline.steps.number for trainer in self.trainers])
-
-    @cached_property
-    def step_ns(self) -> Ints:
-        all_steps = [trainer.timeline.steps for trainer in self.trainers]
-        return _concatenate([steps.end - steps.start for steps in all_steps])
-
-    @cached_property
-    def untagged_ns(self) -> Ints:
-        return _concatenate([trainer.timeline.untagged_ns() for trainer in self.trainers])
-
-    def step_times(self, row: Row) -> Ints:
-        """Return the row's time in each of the rank's steps. Workers' times are added up."""
-        times = []
-        for trainer in self.trainers:
-            steps = trainer.timeline.steps
-            if row.key.worker:
-                sources = [worker for worker in self.workers if worker.timeline.steps is steps]
-            else:
-                sources = [trainer]
-            source_times = [source.step_times(row.index) for source in sources]
-            times.append(sum(source_times, np.zeros(len(steps), np.int64)))
-        return _concatenate(times)
-
-    def quartiles(self, path: tuple[str, ...]) -> list[float] | None:
-        """Return the quartiles of a trainer row's time per step, or None for an unknown path."""
-        if path not in self._quartiles:
-            matches = (row for row in self.rows if row.key.path == path and not row.key.worker)
-            row = next(matches, None)
-            self._quartiles[path] = (
-                np.quantile(self.step_times(row), (0.25, 0.5, 0.75)).tolist() if row else None
-            )
-        return self._quartiles[path]
 
 
 @dataclass
@@ -90,33 +39,17 @@ class Summary:
         ]
 
 
-def _concatenate(arrays: list[Ints]) -> Ints:
-    """Like `np.concatenate`, but also accepts an empty list."""
-    return np.concatenate([np.zeros(0, np.int64), *arrays])
-
-
 def summarize(trace: Trace, selection: StepSelection) -> Summary:
     """Compute the statistics of the selected steps. This moves the ranges out of `trace`."""
     tree = CallTree(trace.names)
-    ranks: dict[int, Rank] = {}
     nested_timelines = []
     for timeline in build_timelines(trace, selection):
         process = timeline.process
-        nested = NestedTimeline(
-            timeline, *tree.add(timeline.ranges, process.rank, process.worker, process.path)
-        )
-        nested_timelines.append(nested)
-        rank = ranks.setdefault(process.rank, Rank(process.rank))
-        if process.worker:
-            rank.workers.append(nested)
-        else:
-            rank.trainers.append(nested)
-    rows = _build_rows(tree, nested_timelines)
-    attribution.add_kernels_and_operators(rows, nested_timelines, trace.names)
-    for index in tree.depth_first():
-        ranks[tree.keys[index].rank].rows.append(rows[index])
-    for rank in ranks.values():
-        _add_shares_and_phases(rank, tree)
+        placed = tree.add(timeline.ranges, process.rank, process.worker, process.path)
+        nested_timelines.append(NestedTimeline(timeline, *placed))
+    summary = _aggregate(trace, tree, nested_timelines)
+    rows = summary.rows
+    trace.warnings += caveats.of_ranks(summary.ranks)
     if not rows and not trace.functions:
         trace.warnings.append(
             "The trace contains no ranges. Check that the job reached the profiling window, and "
@@ -124,6 +57,39 @@ def summarize(trace: Trace, selection: StepSelection) -> Summary:
         )
     elif rows and not any(row.total_ns for row in rows):
         trace.warnings.append("The trace's ranges took no time, so shares cannot be computed.")
+    return summary
+
+
+def fold_backward(summary: Summary) -> Summary:
+    """Return the summary with the ranges of autograd's threads under the training thread's tags."""
+    unfolded = [nested for rank in summary.ranks for nested in (*rank.trainers, *rank.workers)]
+    folds = [folding.find(nested) for nested in unfolded]
+    if not any(folds):
+        return summary
+    tree = CallTree(summary.trace.names)
+    nested_timelines = []
+    for nested, fold in zip(unfolded, folds, strict=True):
+        timeline, process = nested.timeline, nested.timeline.process
+        parents, is_folded = fold or (nested.parent_range, None)
+        rows, _ = tree.add(timeline.ranges, process.rank, process.worker, process.path, parents)
+        nested_timelines.append(NestedTimeline(timeline, rows, nested.parent_range, is_folded))
+    return _aggregate(summary.trace, tree, nested_timelines)
+
+
+def _aggregate(trace: Trace, tree: CallTree, nested_timelines: list[NestedTimeline]) -> Summary:
+    ranks: dict[int, Rank] = {}
+    for nested in nested_timelines:
+        process = nested.timeline.process
+        rank = ranks.setdefault(process.rank, Rank(process.rank))
+        (rank.workers if process.worker else rank.trainers).append(nested)
+    rows = _build_rows(tree, nested_timelines)
+    attribution.add_kernels_and_operators(rows, nested_timelines, trace.names)
+    for index in tree.depth_first():
+        ranks[tree.keys[index].rank].rows.append(rows[index])
+    for rank in ranks.values():
+        _add_shares_and_phases(rank, tree)
+        device_time.add(rank, len(rows))
+        memory.add(rank, len(rows))
     return Summary(trace, [ranks[number] for number in sorted(ranks)])
 
 
@@ -131,8 +97,8 @@ def _build_rows(tree: CallTree, nested_timelines: list[NestedTimeline]) -> list[
     """Compute every row's count, total and distribution of durations."""
     row_count = len(tree.keys)
     all_ranges = [nested.timeline.ranges for nested in nested_timelines]
-    row_of_range = _concatenate([nested.row_of_range for nested in nested_timelines])
-    durations = _concatenate([ranges.end - ranges.start for ranges in all_ranges])
+    row_of_range = concatenate([nested.row_of_range for nested in nested_timelines])
+    durations = concatenate([ranges.end - ranges.start for ranges in all_ranges])
     color = np.full(row_count, NONE)
     for nested, ranges in zip(nested_timelines, all_ranges, strict=True):
         has_color = ranges.color != NONE
@@ -174,13 +140,13 @@ def _build_rows(tree: CallTree, nested_timelines: list[NestedTimeline]) -> list[
 
 
 def _add_shares_and_phases(rank: Rank, tree: CallTree) -> None:
-    """Set `share` and `is_phase` on the rows of the rank's trainers."""
+    """Set `share`, `is_phase` and `on_training_thread` on the rows of the rank's trainers."""
     row_count = len(tree.keys)
     open_ns, measured_ns = np.zeros(row_count, np.int64), 0
-    inside_step = np.zeros(row_count, bool)
+    inside_step, is_training = np.zeros(row_count, bool), np.zeros(row_count, bool)
     for trainer in rank.trainers:
         timeline, ranges = trainer.timeline, trainer.timeline.ranges
-        if len(rank.step_ns) and not len(timeline.steps):
+        if rank.has_steps and not len(timeline.steps):
             continue
         # No share may exceed 1. So times are converted to a clock that runs only during steps,
         # and overlapping calls of one row count once.
@@ -191,11 +157,13 @@ def _add_shares_and_phases(rank: Rank, tree: CallTree) -> None:
         open_ns += intervals.union_by_group(sorted_rows, clock_start, clock_end, row_count)
         measured_ns += int((end - start).sum())
         on_training_thread = ranges.thread == timeline.training_thread
+        is_training[trainer.row_of_range[on_training_thread]] = True
         inside_step[trainer.row_of_range[on_training_thread & ~timeline.encloses_step]] = True
     for trainer in rank.trainers:
         inside_step[trainer.row_of_range[trainer.timeline.encloses_step]] = False
     for row in rank.rows:
         if measured_ns and not row.key.worker:
             row.share = int(open_ns[row.index]) / measured_ns
+            row.on_training_thread = bool(is_training[row.index])
             is_outermost = row.parent is None or not inside_step[row.parent]
             row.is_phase = bool(inside_step[row.index] and is_outermost)

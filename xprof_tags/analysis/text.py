@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from typing import Any
 
 #: Control and format characters, surrogates, and line and paragraph separators.
 _UNSAFE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
@@ -18,6 +19,30 @@ def duration(ns: float | None) -> str:
     return f"{ns / 1e9:.3g}s" if ns < 999.5e9 else f"{ns / 1e9:.0f}s"
 
 
+def size(count: float | None, *, signed: bool = False) -> str:
+    """Format a number of bytes with three significant digits and a unit, such as `1.5MiB`."""
+    if count is None:
+        return "-"
+    sign = "-" if count < 0 else "+" if signed and count else ""
+    value, units = abs(count), ["B", "KiB", "MiB", "GiB", "TiB"]
+    while value >= 999.5 and len(units) > 1:
+        value, units = value / 1024, units[1:]
+    return f"{sign}{value:.3g}{units[0]}"
+
+
+def cut_middle(text: str, width: int) -> str:
+    """Shorten text to `width` characters, and keep both of its ends."""
+    if len(text) <= width:
+        return text
+    tail = (width - 3) // 2
+    return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def join(items: list[str], word: str = "and") -> str:
+    """Join items as in `a, b and c`."""
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
@@ -25,6 +50,15 @@ def percent(share: float | None) -> str:
 def pluralize(count: int, noun: str) -> str:
     """Format a count with its noun, such as `1 step` or `2 steps`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def describe_error(error: dict[str, Any]) -> str:
+    """Describe an entry of the report's `errors` in one line."""
+    text = f"{error['type']} ended rank {error['rank']}"
+    if error["step"] is not None:
+        text += f" in step {error['step']}"
+    text += f', in "{"/".join(error["path"])}"' if error["path"] else ", outside all tags"
+    return f"{text}: {error['message']}" if error["message"] else f"{text}."
 
 
 def visible(text: str) -> str:

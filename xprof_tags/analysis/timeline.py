@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xprof_tags.analysis import intervals
-from xprof_tags.analysis.model import Kernels, Process, Ranges, Steps, Trace, TraceError
+from xprof_tags.analysis import intervals, measurements
+from xprof_tags.analysis.gpu_work import GpuWork
+from xprof_tags.analysis.model import (
+    NONE,
+    Kernels,
+    Names,
+    Operators,
+    Process,
+    Quantity,
+    Ranges,
+    Steps,
+    Trace,
+    TraceError,
+)
 from xprof_tags.analysis.steps import StepSelection, find_steps
 
 if TYPE_CHECKING:
@@ -31,7 +44,36 @@ class Timeline:
     steps: Steps
     training_thread: int | None
     kernels: Kernels
-    operators: Ranges
+    operators: Operators
+    names: Names
+    #: Whether the steps are the ones that this library recorded, and not derived from ranges.
+    has_recorded_steps: bool
+    #: The indexes of the ranges that `restrict_to` shortened.
+    clipped: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    @cached_property
+    def gpu_work(self) -> GpuWork | None:
+        """All of the process's work on GPUs, since that of other steps keeps them busy too."""
+        if not len(self.process.kernels):
+            return None
+        return GpuWork(self.process, self.names, has_steps=len(self.steps) > 0)
+
+    def range_values(self, quantity: Quantity) -> Ints:
+        """Return what was measured for each range, or NONE."""
+        is_eligible = self.ranges.is_async == 0
+        is_eligible[self.clipped] = False
+        return measurements.of_ranges(self.process, quantity, self.ranges, is_eligible)
+
+    def step_values(self, quantity: Quantity) -> Ints:
+        """Return what was measured for each step, or NONE."""
+        if not self.has_recorded_steps:
+            return np.full(len(self.steps), NONE)
+        return measurements.of_steps(self.process, quantity, self.steps)
+
+    def step_of_ranges(self) -> Ints:
+        """Return the index of the step in which each range has its middle, or -1."""
+        middle = self.ranges.start + (self.ranges.end - self.ranges.start) // 2
+        return intervals.index_of(self.steps.start, self.steps.end, middle)
 
     def untagged_ns(self) -> Ints:
         """Return each step's time outside all of the training thread's ranges."""
@@ -68,10 +110,14 @@ class Timeline:
         if not keep.all():
             self.ranges, self.encloses_step = ranges.take(keep), self.encloses_step[keep]
         if self.encloses_step.any() and len(start):
+            sticks_out = (self.ranges.start < start[0]) | (self.ranges.end > end[-1])
+            self.clipped = np.flatnonzero(self.encloses_step & sticks_out)
             for edges in (self.ranges.start, self.ranges.end):
                 edges[self.encloses_step] = np.clip(edges[self.encloses_step], start[0], end[-1])
         self.kernels = self.kernels.take(intervals.contain(start, end, self.kernels.host_time))
-        self.operators = self.operators.take(intervals.contain(start, end, self.operators.start))
+        self.operators = self.operators.take(
+            intervals.contain(start, end, self.operators.host_time)
+        )
 
 
 def build_timelines(trace: Trace, selection: StepSelection) -> list[Timeline]:
@@ -156,7 +202,18 @@ def _build_timeline(process: Process, trace: Trace, step_tag: str | None) -> Tim
     next_step = np.searchsorted(steps.start, ranges.start, "right")
     encloses_step = is_step | (np.r_[steps.end, np.iinfo(np.int64).max][next_step] <= ranges.end)
     thread = _find_training_thread(ranges, steps)
-    return Timeline(process, ranges, encloses_step, steps, thread, kernels, process.operators)
+    has_recorded_steps = step_tag is None and len(recorded_steps) > 0
+    return Timeline(
+        process,
+        ranges,
+        encloses_step,
+        steps,
+        thread,
+        kernels,
+        process.operators,
+        trace.names,
+        has_recorded_steps,
+    )
 
 
 def _sorted_without_overlaps(steps: Steps) -> Steps:

@@ -43,12 +43,21 @@ class CallTree:
         #: For each row, its children by the index of their name.
         self._children: list[dict[int, int]] = []
 
-    def add(self, ranges: Ranges, rank: int, worker: bool, file_path: str) -> tuple[Ints, Ints]:
+    def add(
+        self,
+        ranges: Ranges,
+        rank: int,
+        worker: bool,
+        file_path: str,
+        parent_range: Ints | None = None,
+    ) -> tuple[Ints, Ints]:
         """Add one process's ranges, which are sorted by thread and start, parents first.
 
-        Returns each range's row, and the index of each range's parent range or -1.
+        Returns each range's row, and the index of each range's parent range or -1. The parents
+        are found from the ranges' times, unless `parent_range` gives them.
         """
-        parent_range = _find_parents(ranges, file_path)
+        if parent_range is None:
+            parent_range = _find_parents(ranges, file_path)
         depth = _find_depths(parent_range, file_path)
         name_count = len(self._names)
         # The extra last element is what a parent index of -1 looks up. It means "no row".

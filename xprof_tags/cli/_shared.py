@@ -13,7 +13,7 @@ from typing import TextIO
 from xprof_tags.analysis import readers
 from xprof_tags.analysis.model import TraceError
 from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.report import Data, build_report
+from xprof_tags.analysis.report import Data, build_display
 from xprof_tags.analysis.steps import Span, StepSelection, parse_span
 from xprof_tags.analysis.summary import Summary, summarize
 from xprof_tags.analysis.text import pluralize, visible
@@ -129,7 +129,7 @@ def _open_atomically(path: str) -> Iterator[TextIO]:
 
 def show(folder: str) -> Data:
     """Print the default report on a folder of traces, and return its data."""
-    report = build_report(read_summary([folder], StepSelection()))
+    report = build_display(read_summary([folder], StepSelection()))
     print_warnings(report["warnings"])
     table.render(report, sys.stdout)
     return report

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from xprof_tags.analysis import diff
-from xprof_tags.analysis.renderers import table
+from xprof_tags.analysis.renderers import diff_table
 from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.cli import _shared
 
@@ -51,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
         if _shared.output_format(arguments) == "json":
             print(json.dumps(result, indent=2), file=out)
         else:
-            table.render_diff(result, out, arguments.all)
+            diff_table.render(result, out, arguments.all)
 
     too_slow = [] if threshold is None else diff.paths_slower_than(result, threshold)
     try:

@@ -7,7 +7,7 @@ import json
 from typing import TextIO
 
 from xprof_tags.analysis.renderers import csv, perfetto, table
-from xprof_tags.analysis.report import build_report
+from xprof_tags.analysis.report import build_display, build_report
 from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.cli import _shared
 
@@ -33,9 +33,9 @@ def main(arguments: argparse.Namespace) -> int:
         elif output_format == "html":
             from xprof_tags.analysis.renderers import html  # Jinja is slow to import.
 
-            html.render(build_report(summary), out)
+            html.render(build_display(summary), out)
         else:
-            table.render(build_report(summary), out, arguments.all)
+            table.render(build_display(summary), out, arguments.all)
 
     _shared.write_output(arguments.output, summary.trace.files, render)
     return 0

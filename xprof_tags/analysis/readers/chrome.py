@@ -11,9 +11,11 @@ from typing import Any
 
 from xprof_tags._base import names
 from xprof_tags.analysis.model import NONE, MachineState, ProcessBuilder, Trace, TraceError
+from xprof_tags.analysis.readers import device_events
 from xprof_tags.analysis.readers.files import InputFile
 from xprof_tags.analysis.readers.frameworks import Event, FrameworkEvents, parse_id, to_nanoseconds
 from xprof_tags.analysis.readers.json_events import JsonEventStream
+from xprof_tags.analysis.readers.measurements import LINE_NAMES, MeasurementLines
 from xprof_tags.analysis.text import pluralize
 
 #: The newest format of the built-in trace that this release reads.
@@ -39,6 +41,7 @@ class _EventCollector:
         self.path = path
         self.trace = trace
         self.builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
+        self.measurements: dict[int, MeasurementLines] = defaultdict(MeasurementLines)
         #: By pid, for each process that has a header from xprof_tags.
         self.epoch_offsets: dict[int, int] = {}
         #: Async begin or end events whose other half has not been seen yet.
@@ -69,11 +72,15 @@ class _EventCollector:
                 self._add_range(first, start, end, is_async=True)
         elif event_type in ("i", "I"):
             self._add_mark(event, to_nanoseconds(event["ts"]))
+        elif event_type == "M" and event.get("name") in LINE_NAMES:
+            self.measurements[parse_id(event.get("pid"))].add(event)
         elif event_type == "M" and event.get("name") == names.DOMAIN:
             self._add_header(parse_id(event.get("pid")), event["args"])
         elif event_type == "M" and event.get("name") == names.MACHINE:
             machine = MachineState(*(float(event["args"][key]) for key in MachineState._fields))
             self.builders[parse_id(event.get("pid"))].metadata["machine"] = machine
+        elif event_type == "M":
+            self.framework.add_metadata(event)
 
     def _add_range(self, event: Event, start: int, end: int, is_async: bool) -> None:
         if end < start:
@@ -139,7 +146,11 @@ def read(file: InputFile, trace: Trace) -> None:
             framework_offset = base_time
 
     for pid, builder in collector.builders.items():
-        process = builder.finish(file.path, pid, collector.epoch_offsets.get(pid, framework_offset))
+        epoch_offset = collector.epoch_offsets.get(pid, framework_offset)
+        process = builder.finish(file.path, pid, epoch_offset)
+        if pid in collector.measurements:
+            collector.measurements[pid].finish(process, epoch_offset)
+        device_events.drop_bad_times(process, epoch_offset, trace)
         # A trainer writes the window's event when the window closes.
         has_header = pid in collector.epoch_offsets
         process.cut_short = has_header and not process.worker and not len(process.windows)
@@ -149,6 +160,7 @@ def read(file: InputFile, trace: Trace) -> None:
                 f"{file.path}: Rank {process.rank} never closed its window, so it was killed or "
                 "is still running. The report covers the steps that it completed."
             )
+    device_events.warn_of_unread(file.path, collector.framework.unread_device_events, trace)
     if stream.truncated:
         trace.warnings.append(
             f"{file.path}: The file ends in the middle of an event. It was read up to that point."

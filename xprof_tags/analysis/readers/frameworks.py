@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import zlib
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +16,24 @@ from xprof_tags.analysis.model import NONE, Names, ProcessBuilder
 
 Event = dict[str, Any]
 _RANGE_CATEGORIES = ("user_annotation", "PythonUserDefined")
-_OPERATOR_CATEGORIES = ("cpu_op", "Operator", "operator", None)
+_OPERATOR_CATEGORIES = ("cpu_op", "Operator", "operator")
 _KERNEL_CATEGORIES = ("kernel", "Kernel")
-_LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver", "Runtime", "CudaRuntime")
+_COPY_CATEGORIES = ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
+_LAUNCH_CATEGORIES = (
+    "cuda_runtime",
+    "cuda_driver",
+    "xpu_runtime",
+    "xpu_driver",
+    "privateuse1_runtime",
+    "privateuse1_driver",
+    "Runtime",
+    "CudaRuntime",
+)
+_WORK_AND_LAUNCH_CATEGORIES = (*_KERNEL_CATEGORIES, *_LAUNCH_CATEGORIES, *_COPY_CATEGORIES)
+#: Events that are no work of the job's, though some are drawn in a device's lanes.
+_IGNORED_CATEGORIES = ("Trace", "gpu_user_annotation", "cuda_sync", "cuda_event", "overhead")
+#: The names that profilers give to a device's lanes, such as `GPU 0` and `/device:GPU:0`.
+_DEVICE_LANE = re.compile(r"(?:^|[/:])(?:[GTXNH]PU|MTIA)[ :]\d", re.I)
 _PADDLE_THREAD_ID = re.compile(r"(\d{1,18})\((Python|C\+\+)\)")
 #: Paddle appends each event's duration to its name, as in `matmul[1.5 ms]`.
 _PADDLE_DURATION_SUFFIX = re.compile(r"\[[\d.]+ [num]?s\]\Z")
@@ -64,9 +79,17 @@ class FrameworkEvents:
         self.pid = 0
         self._names = names
         self._ranges, self._operators, self._kernels = array("q"), array("q"), array("q")
-        self._paddle_steps = array("q")
-        #: Events of an unknown category. They become the ranges if the trace has nothing else.
-        self._unclassified = array("q")
+        self._copies, self._paddle_steps = array("q"), array("q")
+        #: How many device events of each category were not read. `finish` completes it.
+        self.unread_device_events: Counter[str] = Counter()
+        #: Events of no or an unknown category, by pid and category. Those in no device's lanes
+        #: become operators if they have no category, or else ranges if the trace has nothing else.
+        self._unclassified: dict[tuple[int, str | None], array[int]] = defaultdict(
+            lambda: array("q")
+        )
+        #: How many more there were, which could not have become ranges and so were not kept.
+        self._skipped: Counter[tuple[int, str | None]] = Counter()
+        self._device_pids: set[int] = set()
         #: The thread and the time of each kernel launch, by correlation id.
         self._launches: dict[int, tuple[int, int]] = {}
         #: Stacks of begin events that are waiting for their end events.
@@ -92,23 +115,36 @@ class FrameworkEvents:
                 start, end = to_nanoseconds(begin["ts"]), to_nanoseconds(event["ts"])
                 self._add_complete(begin, start, end, is_async)
 
+    def add_metadata(self, event: Event) -> None:
+        """Note which pids stand for devices."""
+        args = event.get("args")
+        if event.get("name") in ("process_name", "process_labels") and isinstance(args, dict):
+            label = args.get("name", args.get("labels"))
+            if isinstance(label, str) and _DEVICE_LANE.search(label):
+                self._device_pids.add(parse_id(event.get("pid")))
+
     def _add_complete(self, event: Event, start: int, end: int, is_async: bool) -> None:
         """Store an event whose start and end are both known."""
         if end < start:
             raise ValueError("The event ends before it starts.")
         category, name, thread = event.get("cat"), str(event["name"]), parse_id(event.get("tid"))
-        if category in _KERNEL_CATEGORIES or category in _LAUNCH_CATEGORIES:
+        if category in _WORK_AND_LAUNCH_CATEGORIES:
             args = event.get("args") or {}
             correlation = parse_id(
                 args.get("correlation", args.get("correlation id", _NO_CORRELATION))
             )
             if category in _LAUNCH_CATEGORIES:
                 self._launches[correlation] = (thread, start)
-            else:
-                device = parse_id(args.get("device", event.get("pid")))
-                name_index = self._names.add(name.removeprefix("void "))
-                # The thread column holds the correlation id until `finish` looks up the launch.
-                self._kernels.extend((start, end, correlation, name_index, NONE, device))
+                return
+            device = parse_id(args.get("device", event.get("pid")))
+            # The thread column holds the correlation id until `finish` looks up the launch.
+            if category in _COPY_CATEGORIES:
+                self._copies.extend((start, end, correlation, NONE, NONE, device))
+                return
+            if name.endswith("s]"):
+                name = _PADDLE_DURATION_SUFFIX.sub("", name)
+            name_index = self._names.add(name.removeprefix("void "))
+            self._kernels.extend((start, end, correlation, name_index, NONE, device))
             return
         if isinstance(event.get("tid"), str):
             name = _PADDLE_DURATION_SUFFIX.sub("", name)
@@ -122,10 +158,17 @@ class FrameworkEvents:
             rows = self._operators
         elif category == "ProfileStep":
             rows, name = self._paddle_steps, name.replace("ProfileStep", "ProfilerStep")
-        elif self._ranges or category == "Trace":
+        elif category in _IGNORED_CATEGORIES:
             return
         else:
-            rows = self._unclassified
+            pid = parse_id(event.get("pid"))
+            if pid in self._device_pids or _is_on_a_stream(event):
+                self.unread_device_events[_category_label(category)] += 1
+                return
+            if self._ranges and category is not None:
+                self._skipped[pid, str(category)] += 1
+                return
+            rows = self._unclassified[pid, None if category is None else str(category)]
         name_index, step = self._names.add_tag(name)
         rows.extend((start, end, thread, name_index, step, NONE, is_async and not is_mxnet_task))
 
@@ -140,6 +183,7 @@ class FrameworkEvents:
     def finish(self, builder: ProcessBuilder, training_thread: int | None, metadata: Event) -> None:
         """Move the events to `builder`. The thread is known only if xprof_tags ran the profiler."""
         ranges, operators, kernels = self._ranges, self._operators, self._kernels
+        unclassified = self._sort_unclassified()
         if training_thread is not None and self._user_tags is not None:
             if self._is_mxnet:  # MXNet's thread ids are hashes, which match no real thread.
                 range_count = len(ranges) // _RANGE_WIDTH
@@ -147,25 +191,48 @@ class FrameworkEvents:
             ranges, framework_ranges = _partition_by_name(ranges, self._user_tags.__contains__)
             operators += framework_ranges
         elif not (ranges or operators or kernels):
-            ranges = self._unclassified
+            ranges = unclassified
         elif not (ranges or self._is_mxnet):
             ranges, operators = _partition_by_name(
                 operators, lambda index: not _OPERATOR_NAME.search(self._names[index])
             )
         self._launches.pop(_NO_CORRELATION, None)
-        for offset in range(0, len(kernels), _KERNEL_WIDTH):
-            correlation = kernels[offset + _THREAD_COLUMN]
-            thread, launch_time = self._launches.get(correlation, (NONE, NONE))
-            kernels[offset + _THREAD_COLUMN] = thread
-            kernels[offset + _LAUNCH_COLUMN] = launch_time
+        for work in (kernels, self._copies):
+            for offset in range(0, len(work), _KERNEL_WIDTH):
+                correlation = work[offset + _THREAD_COLUMN]
+                thread, launch_time = self._launches.get(correlation, (NONE, NONE))
+                work[offset + _THREAD_COLUMN] = thread
+                work[offset + _LAUNCH_COLUMN] = launch_time
         builder.ranges += ranges
         if training_thread is None:
             builder.ranges += self._paddle_steps
-        builder.operators, builder.kernels = operators, kernels
-        builder.metadata["source"] = "framework"
+        builder.operators, builder.kernels, builder.copies = operators, kernels, self._copies
+        builder.metadata.update(source="framework", has_unread_work=bool(self.unread_device_events))
         distributed = metadata.get("distributedInfo")
         if isinstance(distributed, dict) and type(distributed.get("rank")) is int:
             builder.metadata.setdefault("rank", parse_id(distributed["rank"]))
+
+    def _sort_unclassified(self) -> array[int]:
+        """Return the host's events of unknown categories. A lane's name may follow its events."""
+        on_host = array("q")
+        for (pid, category), rows in self._unclassified.items():
+            if pid in self._device_pids:
+                self._skipped[pid, category] += len(rows) // _RANGE_WIDTH
+            else:
+                (self._operators if category is None else on_host).extend(rows)
+        for (pid, category), count in self._skipped.items():
+            if pid in self._device_pids:
+                self.unread_device_events[_category_label(category)] += count
+        return on_host
+
+
+def _is_on_a_stream(event: Event) -> bool:
+    args = event.get("args")
+    return isinstance(args, dict) and "stream" in args and "device" in args
+
+
+def _category_label(category: object) -> str:
+    return "no category" if category is None else str(category)
 
 
 def _partition_by_name(

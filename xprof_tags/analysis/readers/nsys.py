@@ -6,6 +6,7 @@ names of ranges and kernels are ever looked up in it.
 
 from __future__ import annotations
 
+import re
 import sqlite3
 import subprocess
 from collections import defaultdict
@@ -18,6 +19,7 @@ import numpy as np
 
 from xprof_tags._base import names, nsys_program
 from xprof_tags.analysis.model import NONE, ProcessBuilder, Ranges, Trace, TraceError
+from xprof_tags.analysis.readers import device_events
 from xprof_tags.analysis.readers.files import InputFile, NotATraceError
 from xprof_tags.analysis.readers.sqlite import Database
 from xprof_tags.analysis.text import pluralize
@@ -28,6 +30,13 @@ _REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 _NVTX_TABLE = "NVTX_EVENTS"
 _KERNEL_TABLE = "CUPTI_ACTIVITY_KIND_KERNEL"
 _GRAPH_TABLE = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_COPY_TABLES = ("CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET")
+#: Other tables of work on a GPU, which are not read.
+_UNREAD_TABLE = re.compile(
+    r"CUPTI_ACTIVITY_KIND_(?!(KERNEL|MEMCPY|MEMSET)$)\w*(KERNEL|MEMCPY|MEMSET|DECOMPRESS)\w*"
+    r"|\w+_WORKLOAD",
+    re.ASCII,
+)
 _LAUNCH_TABLES = ("CUPTI_ACTIVITY_KIND_RUNTIME", "CUPTI_ACTIVITY_KIND_DRIVER")
 
 # The values of `eventType` in the NVTX table.
@@ -106,9 +115,12 @@ class _ExportReader:
         self._read_kernels()
         epoch_offset = self._read_scalar("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", default=0)
         warnings = self._trace.warnings
+        unread = self._count_unread_work()
+        device_events.warn_of_unread(self._path, unread, self._trace)
         for pid, builder in self._builders.items():
             process = builder.finish(self._path, pid, epoch_offset)
-            process.source = "nsys"
+            process.source, process.has_unread_work = "nsys", bool(unread)
+            device_events.drop_bad_times(process, epoch_offset, self._trace)
             self._trace.processes.append(process)
             if process.cut_short:
                 warnings.append(
@@ -118,6 +130,15 @@ class _ExportReader:
         if self._unended_count:
             unended = pluralize(self._unended_count, "range")
             warnings.append(f"{self._path}: The report leaves out {unended} that never ended.")
+
+    def _count_unread_work(self) -> dict[str, int]:
+        tables = self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        counts = {
+            table: self._db.execute(f'SELECT count(*) FROM "{table}"').fetchone()[0]
+            for (table,) in tables
+            if _UNREAD_TABLE.fullmatch(table)
+        }
+        return {table: count for table, count in counts.items() if count}
 
     def _read_scalar(self, table: str, column: str, default: int) -> int:
         """Return a column's largest value, or the default if it is missing or implausible."""
@@ -241,12 +262,13 @@ class _ExportReader:
         return tags[:, 0][position], tags[:, 1][position]
 
     def _read_kernels(self) -> None:
-        """Read the kernels and CUDA graphs, and match each to the call that launched it."""
+        """Read the kernels, CUDA graphs and copies, and match each to the call that launched it."""
         tables = [
             table for table in (_KERNEL_TABLE, _GRAPH_TABLE) if self._db.has_column(table, "start")
         ]
         if not tables:
             return
+        tables += [table for table in _COPY_TABLES if self._db.has_column(table, "start")]
         launch_keys, launch_threads, launch_times = self._read_launches()
         for table in tables:
             column = partial(self._db.column_or_default, table)
@@ -273,7 +295,10 @@ class _ExportReader:
                     [start, end, launch_threads[launch], name, launch_times[launch], device]
                 )
                 for pid in _distinct(pids):
-                    self._builders[pid].kernels.frombytes(rows[pids == pid].tobytes())
+                    if table not in _COPY_TABLES:
+                        self._builders[pid].kernels.frombytes(rows[pids == pid].tobytes())
+                    elif pid in self._builders:
+                        self._builders[pid].copies.frombytes(rows[pids == pid].tobytes())
 
     def _kernel_names(self, string_ids: Any) -> Any:
         """Return each kernel's index into the trace's names."""

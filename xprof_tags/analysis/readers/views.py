@@ -1,7 +1,7 @@
 """Keeps one view of each window, where several recorders or copies hold the same one.
 
 A view is what one file holds of one process. `run` writes the built-in trace beside every nsys
-capture, so most windows have two.
+capture, so most windows have two. The view that is kept borrows what only the others have.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from xprof_tags.analysis.model import Process
+from xprof_tags.analysis.readers import borrowing
 
 #: From the least to the most informative: a framework adds operators, and nsys adds kernels.
 _SOURCES = ("trace", "framework", "nsys")
@@ -27,6 +28,7 @@ class _View(NamedTuple):
 def one_each(processes: list[Process]) -> list[Process]:
     """The best view of each window, in the order given."""
     kept: dict[int, list[_View]] = defaultdict(list)
+    lenders: dict[int, list[_View]] = defaultdict(list)
     for process in sorted(processes, key=_quality, reverse=True):
         view = _View(process, *_span(process))
         better = next((other for other in kept[process.pid] if _replaces(other, view)), None)
@@ -35,6 +37,13 @@ def one_each(processes: list[Process]) -> list[Process]:
             continue
         for fact in ("host", "backend", "machine"):  # Only the library's own files have these.
             setattr(better.process, fact, getattr(better.process, fact) or getattr(process, fact))
+        borrowing.take_errors(better.process, process)
+        is_copy = any(
+            _replaces(other, view) for other in lenders[process.pid] if _alike(other, view)
+        )
+        if not is_copy and not _alike(better, view) and _overlap_ns(better, view) > 0:
+            borrowing.take_details(better.process, process)
+            lenders[process.pid].append(view)
     chosen = {id(view.process) for views in kept.values() for view in views}
     return [process for process in processes if id(process) in chosen]
 
@@ -59,6 +68,14 @@ def _span(process: Process) -> tuple[int, int]:
     return 0, 0
 
 
+def _alike(one: _View, other: _View) -> bool:
+    return one.process.source == other.process.source
+
+
+def _overlap_ns(one: _View, other: _View) -> int:
+    return min(one.end, other.end) - max(one.start, other.start)
+
+
 def _replaces(better: _View, worse: _View) -> bool:
     """Whether `worse` must be left out, given that both have the same pid."""
     one, other = better.process, worse.process
@@ -74,5 +91,5 @@ def _replaces(better: _View, worse: _View) -> bool:
     elif one.source == "nsys" and len(one.kernels) and len(one.windows):
         # Windows that nsys didn't capture would add host time, but no GPU time, to the same rows.
         return True
-    shared = min(better.end, worse.end) - max(better.start, worse.start)
+    shared = _overlap_ns(better, worse)
     return 2 * shared > min(better.end - better.start, worse.end - worse.start)

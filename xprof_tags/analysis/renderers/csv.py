@@ -17,6 +17,10 @@ _VALUE_COLUMNS = (
     "step_share",
     "gpu_ns",
     "gpu_other_thread_ns",
+    "device_ns",
+    "device_share",
+    "memory_net_bytes",
+    "memory_peak_bytes",
 )
 
 

@@ -7,11 +7,12 @@ from typing import TextIO
 import jinja2
 
 from xprof_tags import __version__
-from xprof_tags.analysis import text
+from xprof_tags.analysis import kernel_names, text
 from xprof_tags.analysis.renderers import shared
 from xprof_tags.analysis.report import Data
 
 _MAX_TAGS_PER_TREE = 1000
+_KERNEL_NAME_WIDTH = 70
 _UNTAGGED_COLOR = "#93A1A1"
 _OTHER_TAGS_COLOR = "#586E75"
 #: A block that is lower than this fraction of the plot would be invisible.
@@ -27,15 +28,37 @@ def render(report: Data, out: TextIO) -> None:
         lstrip_blocks=True,
         finalize=lambda value: text.visible(value) if type(value) is str else value,
     )
-    environment.filters.update(duration=text.duration, percent=text.percent)
+    environment.filters.update(duration=text.duration, percent=text.percent, size=text.size)
     page = environment.get_template("report.html.jinja").render(
         report,
         shared=shared,
         stacked_bars=_stacked_bars,
+        memory_line=_memory_line,
+        short_names=_short_kernel_names(report),
+        describe_error=text.describe_error,
         max_tags=_MAX_TAGS_PER_TREE,
         version=__version__,
     )
     out.write(page)
+
+
+def _short_kernel_names(report: Data) -> dict[str, str]:
+    lists = [tag["kernels"] for tag in report["folded_tags"]]
+    if report["gpu"]:
+        lists.append(report["gpu"]["top_kernels"])
+    names = (entry["name"] for entries in lists for entry in entries)
+    return kernel_names.shorten(names, _KERNEL_NAME_WIDTH)
+
+
+def _memory_line(memory: Data) -> Data:
+    """Lay out a rank's memory plot, with each point's y as a fraction of the axis.
+
+    The axis spans only the values, because a leak is small beside the model.
+    """
+    low, high = min(memory["step_bytes"]), max(memory["step_bytes"])
+    heights = [(high - used) / (high - low) if high > low else 0.5 for used in memory["step_bytes"]]
+    points = " ".join(f"{x},{y:.4f} {x + 1},{y:.4f}" for x, y in enumerate(heights))
+    return {"low": low, "high": high, "points": points}
 
 
 def _stacked_bars(plot: Data) -> Data:

@@ -7,9 +7,11 @@ import json
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from xprof_tags._base.names import DOMAIN, STEP, WINDOW
+from xprof_tags._base.names import DOMAIN, ERROR, MEASUREMENT, NOTES, STEP, STEP_MEASUREMENT, WINDOW
+from xprof_tags.analysis.attribution import CUDA_GRAPH
 from xprof_tags.analysis.model import NONE, EventTable, Names
 from xprof_tags.analysis.readers.chrome import FORMAT
+from xprof_tags.analysis.readers.measurements import RANGE_KEYS, STEP_KEYS
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.summary import Summary
 from xprof_tags.analysis.timeline import Timeline
@@ -53,6 +55,33 @@ def _rows(table: EventTable) -> Iterator[Any]:
         yield from zip(*(column.tolist() for column in chunk.columns()), strict=True)
 
 
+def _measurement_events(timeline: Timeline, origin_ns: int) -> Iterator[Data]:
+    """Yield the measurements, notes and errors, so that a report on this file says the same."""
+    process = timeline.process
+    # The reader passes over the kernels in this file, which leaves it with host times.
+    is_asynchronous = process.notes.asynchronous or len(process.kernels) > 0
+    notes = {**vars(process.notes), "asynchronous": is_asynchronous}
+    if any(notes.values()):
+        yield {"ph": "M", "name": NOTES, "args": {key: v for key, v in notes.items() if v}}
+    for error in process.errors:
+        yield {"ph": "M", "name": ERROR, "args": error._asdict()}
+    for name, keys, table, look_up in (
+        (MEASUREMENT, RANGE_KEYS, timeline.ranges, timeline.range_values),
+        (STEP_MEASUREMENT, STEP_KEYS, timeline.steps, timeline.step_values),
+    ):
+        for key, quantity in keys.items():
+            if quantity not in process.measurements:
+                continue
+            # Children come first, as in a recorded trace.
+            columns = (table.thread, table.start - origin_ns, look_up(quantity))
+            for thread, start, value in zip(
+                *(each[::-1].tolist() for each in columns), strict=True
+            ):
+                if value != NONE:
+                    args = {"start_ns": start, key: value}
+                    yield {"ph": "M", "name": name, "tid": thread, "args": args}
+
+
 def _events(
     timeline: Timeline, names: Names, origin_ns: int, async_ids: Iterator[int]
 ) -> Iterator[Data]:
@@ -93,7 +122,7 @@ def _events(
         yield from range_events(tag_fields(thread, name, step, color), start, end, is_async)
     for start, _, thread, name, step, color, _ in _rows(process.marks):
         yield {"ph": "i", **tag_fields(thread, name, step, color), "ts": (start - origin_ns) / 1000}
-    for start, end, thread, name, step, color, _ in _rows(timeline.operators):
+    for start, end, thread, name, step, color, *_ in _rows(timeline.operators):
         fields = {**tag_fields(thread, name, step, color), "cat": "cpu_op"}
         yield from range_events(fields, start, end, is_async=False)
 
@@ -105,12 +134,14 @@ def _events(
             fields = {"name": name, "cat": DOMAIN, "tid": thread, "args": {"step": number}}
             yield from range_events(fields, start, end, is_async=True)
 
+    yield from _measurement_events(timeline, origin_ns)
+
     # Kernels are written as async events, because those on different streams overlap.
     for start, end, _, name, _, device in _rows(timeline.kernels):
         fields = {
             "name": f"GPU {device}",
             "cat": "gpu",
             "tid": _GPU_THREAD_ID,
-            "args": {"name": "CUDA graph" if name == NONE else names[name]},
+            "args": {"name": CUDA_GRAPH if name == NONE else names[name]},
         }
         yield from range_events(fields, start, end, is_async=True)

@@ -1,93 +1,48 @@
-"""Prints the report and the diff as tables for a terminal. By default, each fits one screen."""
+"""Prints the report as a table for a terminal. By default, it fits one screen."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
 from typing import TextIO
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
+from xprof_tags.analysis import kernel_names
 from xprof_tags.analysis.renderers import shared
+from xprof_tags.analysis.renderers.terminal import (
+    MAX_TAGS_WITH_TOP_LIST,
+    MAX_TOP_ENTRIES,
+    SHOW_ALL_HINT,
+    Printer,
+    indented_name,
+)
 from xprof_tags.analysis.report import Data
-from xprof_tags.analysis.text import duration, percent, pluralize, visible
+from xprof_tags.analysis.text import describe_error, duration, pluralize, size
 
 _SCREEN_LINES = 46
-#: A tree's heading, its column headings, its "(untagged)" line and its note on hidden tags.
-_EXTRA_LINES_PER_TREE = 4
+#: A tree's heading and note, its column headings, its "(untagged)" line and its hidden tags.
+_EXTRA_LINES_PER_TREE = 5
 _MIN_TAGS_PER_TREE = 6
 _MAX_RANKS = 8
 _MAX_FUNCTIONS = 8
-_MAX_DIFF_TAGS = 30
-#: How many tags have their top kernels or operators listed, and how many of those each lists.
-_MAX_TAGS_WITH_TOP_LIST = 4
-_MAX_TOP_ENTRIES = 3
-_SHOW_ALL_HINT = "(use --all to show them)"
-
-
-class _Printer:
-    """Prints users' text safely, and shortens the output unless `show_all` is set."""
-
-    def __init__(self, out: TextIO, show_all: bool) -> None:
-        width = None if out.isatty() or "COLUMNS" in os.environ else 120
-        # Markup and emoji codes are off, because a tag's name may contain anything.
-        self.console = Console(file=out, markup=False, emoji=False, highlight=False, width=width)
-        self.show_all = show_all
-        self._encoding = out.encoding or "utf-8"
-
-    def limit(self, count: int) -> int:
-        """Return how many items to show of a list that is normally limited to `count`."""
-        return 10**9 if self.show_all else count
-
-    def text(self, raw: str, max_width: int | None = None) -> Text:
-        """Escape text for the terminal, and truncate it to `max_width`."""
-        # If the stream did the escaping, it would change the widths and misalign the columns.
-        text = Text(visible(raw).encode(self._encoding, "backslashreplace").decode(self._encoding))
-        if max_width is not None and not self.show_all and text.cell_len > max_width:
-            text.truncate(max(max_width - 3, 1))
-            text.append("...")
-        return text
-
-    def print(self, raw: str = "", style: str | None = None, *, one_line: bool = False) -> None:
-        """Print text wrapped to the terminal's width or, with `one_line`, truncated to it."""
-        width = self.console.width
-        for line in self.text(raw, width if one_line else None).wrap(self.console, width):
-            line.rstrip()
-            self.console.print(line, style=style)
-
-    def print_table(self, headings: list[str], lines: Iterable[list[str]]) -> None:
-        """Print a table. Its first column holds names, and gets the width that the others leave."""
-        cells = [[headings[0], *(self.text(heading, 14).plain for heading in headings[1:])], *lines]
-        table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1), header_style="bold")
-        table.add_column(cells[0][0], overflow="fold")
-        name_width = self.console.width
-        for column in list(zip(*cells, strict=True))[1:]:
-            table.add_column(Text(column[0]), justify="right", no_wrap=True)
-            name_width -= max(map(cell_len, column)) + 1
-        for name, *values in cells[1:]:
-            table.add_row(self.text(name, max(name_width, 8)), *values)
-        self.console.print(table)
-
-
-def _indented_name(tag: Data) -> str:
-    return "  " * min(len(tag["path"]) - 1, 12) + str(tag["name"])
+_MAX_MEMORY_TAGS = 6
+_MAX_ERRORS = 3
+_MAX_ERROR_LINES = 4
+_KERNEL_NAME_WIDTH = 44
 
 
 def render(report: Data, out: TextIO, show_all: bool = False) -> None:
-    printer = _Printer(out, show_all)
-    trees = shared.tag_trees(report)
+    printer = Printer(out, show_all)
+    trees = shared.tag_trees(report["ranks"], report["folded_tags"])
     if not show_all:
         # Only the lowest rank gets a tree. The others appear in the comparison of ranks.
         trees = [tree for tree in trees if tree.rank is trees[0].rank]
     # The sections below the trees are rendered first, to see how many lines they leave.
     with printer.console.capture() as capture:
         _print_ranks(printer, report)
-        _print_kernels_and_operators(printer, report, trees[0].tags if trees else [])
+        _print_kernels_and_operators(printer, report)
+        for tree in trees:
+            _print_memory(printer, tree)
         _print_functions(printer, report)
         _print_findings(printer, report)
+        _print_errors(printer, report)
     lower_sections = capture.get()
     free_lines = max(
         _SCREEN_LINES - lower_sections.count("\n") - _EXTRA_LINES_PER_TREE * len(trees),
@@ -96,42 +51,33 @@ def render(report: Data, out: TextIO, show_all: bool = False) -> None:
     for tree in trees:
         reserved_lines = 0 if tree is trees[-1] else min(len(trees[-1].tags), free_lines // 3)
         max_tags = printer.limit(free_lines - reserved_lines)
-        shown = shared.longest_tags(tree.tags, max_tags)[:max_tags]
+        shown = shared.longest_tags(tree, max_tags)[:max_tags]
         free_lines -= len(shown)
         printer.print(shared.tree_heading(tree.rank, tree.worker), "bold")
-        _print_tags(printer, shown, None if tree.worker else tree.rank["steps"])
+        if note := shared.clock_note(tree):
+            printer.print(note, "dim")
+        _print_tags(printer, tree, shown)
         if hidden_count := len(tree.tags) - len(shown):
-            printer.print(f"and {pluralize(hidden_count, 'shorter tag')} {_SHOW_ALL_HINT}", "dim")
+            printer.print(f"and {pluralize(hidden_count, 'shorter tag')} {SHOW_ALL_HINT}", "dim")
     out.write(lower_sections)
 
 
-def _print_tags(printer: _Printer, tags: list[Data], steps: Data | None) -> None:
+def _print_tags(printer: Printer, tree: shared.TagTree, tags: list[Data]) -> None:
     is_wide = printer.console.width >= 100 or printer.show_all
-    times = [column for column in shared.TIME_COLUMNS if is_wide or column not in ("mean", "std")]
-    has_gpu = tags[0]["gpu_ns"] is not None
-    headings = ["tag", "count", *times]
-    if has_gpu:
-        headings.append("gpu")
-    headings.append("share")
-    lines = []
-    for tag in tags:
-        line = [_indented_name(tag), str(tag["count"])]
-        line += [duration(tag[f"{column}_ns"]) for column in times]
-        if has_gpu:
-            line.append(duration(shared.gpu_time(tag)))
-        line.append(percent(shared.share(tag)))
-        lines.append(line)
-    if steps is not None and steps["total_ns"]:
-        untagged = {
-            "tag": "(untagged)",
-            "total": duration(steps["untagged_ns"]),
-            "share": percent(steps["untagged_ns"] / steps["total_ns"]),
-        }
-        lines.append([untagged.get(heading, "") for heading in headings])
-    printer.print_table(headings, lines)
+    left_out: tuple[str, ...] = () if is_wide else ("mean", "std")
+    if tree.on_device and not printer.show_all:
+        left_out = ("mean", "std") if is_wide else ("self", "mean", "p95", "std")
+    headings = [heading for heading in shared.tag_headings(tree) if heading not in left_out]
+    lines = [(indented_name(tag), shared.tag_cells(tree, tag)) for tag in tags]
+    if untagged := shared.untagged_cells(tree):
+        lines.append(("(untagged)", untagged))
+    printer.print_table(
+        ["tag", *headings],
+        ([name, *(cells.get(heading, "") for heading in headings)] for name, cells in lines),
+    )
 
 
-def _print_ranks(printer: _Printer, report: Data) -> None:
+def _print_ranks(printer: Printer, report: Data) -> None:
     if len(report["ranks"]) <= 1:
         return
     max_phases = 4 if printer.console.width < 110 else 6
@@ -140,15 +86,20 @@ def _print_ranks(printer: _Printer, report: Data) -> None:
     printer.print()
     printer.print_table(headings, shown)
     if hidden_count := len(lines) - len(shown):
-        printer.print(f"and {pluralize(hidden_count, 'more rank')} {_SHOW_ALL_HINT}", "dim")
+        printer.print(f"and {pluralize(hidden_count, 'more rank')} {SHOW_ALL_HINT}", "dim")
 
 
-def _print_kernels_and_operators(printer: _Printer, report: Data, first_tree: list[Data]) -> None:
+def _print_kernels_and_operators(printer: Printer, report: Data) -> None:
+    # The rows as they are in the JSON, since folding can spread one kernel over many.
+    trees = shared.tag_trees(report["ranks"], report["tags"])
+    first_tree = trees[0].tags if trees else []
     if gpu := report["gpu"]:
         printer.print()
         printer.print(f"GPU: {shared.describe_gpu(gpu)}")
+        printer.print(shared.describe_kernels(gpu))
         if not any(tag["kernels"] for tag in first_tree):
-            _print_top_list(printer, "Top kernels", gpu["top_kernels"])
+            short_names = _short_kernel_names(printer, [gpu["top_kernels"]])
+            printer.print_top_list("Top kernels", gpu["top_kernels"], short_names=short_names)
     for kind in ("kernels", "operators"):
         if printer.show_all:
             tags = [tag for tag in report["tags"] if tag[kind]]
@@ -156,8 +107,18 @@ def _print_kernels_and_operators(printer: _Printer, report: Data, first_tree: li
             tags = _tags_with_most_work(first_tree, kind)
         if tags:
             printer.print(f"Top {kind}", "bold")
+        lists = [tag[kind] for tag in tags]
+        short_names = _short_kernel_names(printer, lists if kind == "kernels" else [])
         for tag in tags:
-            _print_top_list(printer, f"  {tag['name']}", tag[kind])
+            printer.print_top_list(f"  {tag['name']}", tag[kind], short_names=short_names)
+
+
+def _short_kernel_names(printer: Printer, lists: list[list[Data]]) -> dict[str, str]:
+    """Shorten the names in all lists together, so that no two kernels look alike."""
+    if printer.show_all:
+        return {}
+    names = (entry["name"] for entries in lists for entry in entries[:MAX_TOP_ENTRIES])
+    return kernel_names.shorten(names, _KERNEL_NAME_WIDTH)
 
 
 def _tags_with_most_work(tags: list[Data], kind: str) -> list[Data]:
@@ -171,22 +132,49 @@ def _tags_with_most_work(tags: list[Data], kind: str) -> list[Data]:
     for path, total_ns in work_ns.items():
         children_ns[path[:-1]] = children_ns.get(path[:-1], 0) + total_ns
     specific = [path for path in work_ns if children_ns[path] < 0.9 * work_ns[path]]
-    longest = sorted(specific, key=lambda path: -work_ns[path])[:_MAX_TAGS_WITH_TOP_LIST]
+    longest = sorted(specific, key=lambda path: -work_ns[path])[:MAX_TAGS_WITH_TOP_LIST]
     return [tag for tag in tags if tuple(tag["path"]) in longest]
 
 
-def _print_top_list(
-    printer: _Printer, title: str, entries: list[Data], time_key: str = "total_ns"
-) -> None:
-    """Print the names and times of the top kernels or operators on one line."""
-    items = [
-        f"{printer.text(entry['name'], 32).plain} {duration(entry[time_key])}"
-        for entry in entries[: printer.limit(_MAX_TOP_ENTRIES)]
+def _print_memory(printer: Printer, tree: shared.TagTree) -> None:
+    if tree.worker or not tree.rank["memory"]:
+        return
+    printer.print()
+    printer.print(shared.describe_memory(tree.rank), "bold")
+    peak_path = tree.rank["memory"]["peak_path"]
+    tags = [tag for tag in tree.tags if tag["memory_net_bytes"] or tag["memory_peak_bytes"]]
+    largest = sorted(
+        tags, key=lambda tag: (tag["path"] != peak_path, -abs(tag["memory_net_bytes"] or 0))
+    )[: printer.limit(_MAX_MEMORY_TAGS)]
+    shown_ids = set(map(id, largest))
+    lines = [
+        [
+            "/".join(tag["path"]),
+            size(tag["memory_net_bytes"], signed=True),
+            size(tag["memory_peak_bytes"]),
+        ]
+        for tag in tags
+        if id(tag) in shown_ids
     ]
-    printer.print(f"{title}: {', '.join(items)}", one_line=True)
+    if lines:
+        printer.print_table(["tag", "left in total", "new peak"], lines)
+    if hidden_count := len(tags) - len(lines):
+        printer.print(f"and {pluralize(hidden_count, 'smaller tag')} {SHOW_ALL_HINT}", "dim")
 
 
-def _print_functions(printer: _Printer, report: Data) -> None:
+def _print_errors(printer: Printer, report: Data) -> None:
+    errors = report["errors"]
+    shown = errors[: printer.limit(_MAX_ERRORS)]
+    if shown:
+        printer.print()
+    for error in shown:
+        max_width = _MAX_ERROR_LINES * printer.console.width
+        printer.print(printer.text(f"error: {describe_error(error)}", max_width).plain, "bold")
+    if hidden_count := len(errors) - len(shown):
+        printer.print(f"and {pluralize(hidden_count, 'more error')} {SHOW_ALL_HINT}", "dim")
+
+
+def _print_functions(printer: Printer, report: Data) -> None:
     lines = [
         [
             function["name"],
@@ -202,45 +190,9 @@ def _print_functions(printer: _Printer, report: Data) -> None:
         printer.print_table(["function", "rank", "calls", "self", "total"], lines)
 
 
-def _print_findings(printer: _Printer, report: Data) -> None:
+def _print_findings(printer: Printer, report: Data) -> None:
     if report["findings"]:
         printer.print()
     for finding in report["findings"]:
         printer.print(f"{finding['id']}: {finding['evidence']}", "bold")
         printer.print(f"  {finding['advice']}")
-
-
-def render_diff(diff: Data, out: TextIO, show_all: bool = False) -> None:
-    printer = _Printer(out, show_all)
-    tags = diff["tags"]
-
-    def importance(tag: Data) -> tuple[bool, float]:
-        has_changed = tag["verdict"] in ("slower", "faster")
-        return has_changed, abs((tag["after_ns"] or 0) - (tag["before_ns"] or 0))
-
-    shown = sorted(tags, key=importance, reverse=True)[: printer.limit(_MAX_DIFF_TAGS)]
-    shown_ids = set(map(id, shown))
-    hidden_count = len(tags) - len(shown)
-    lines = [
-        [
-            # Indentation would mislead if a parent were hidden, so full paths are shown then.
-            "/".join(tag["path"]) if hidden_count else _indented_name(tag),
-            f"{tag['rank']} workers" if tag["worker"] else str(tag["rank"]),
-            duration(tag["before_ns"]),
-            duration(tag["after_ns"]),
-            "-" if tag["ratio"] is None else f"{tag['ratio']:.2f}",
-            tag["verdict"],
-        ]
-        for tag in tags
-        if id(tag) in shown_ids
-    ]
-    printer.print("Median time per step", "bold")
-    printer.print_table(["tag", "rank", "before", "after", "ratio", "verdict"], lines)
-    if hidden_count:
-        hidden = pluralize(hidden_count, "tag")
-        printer.print(f"and {hidden} with smaller changes {_SHOW_ALL_HINT}", "dim")
-    with_operators = [tag for tag in shown if tag["before_operators"] or tag["after_operators"]]
-    for tag in with_operators[: printer.limit(_MAX_TAGS_WITH_TOP_LIST)]:
-        printer.print(f"Top operators of {tag['name']}, per step", "bold")
-        for run in ("before", "after"):
-            _print_top_list(printer, f"  {run}", tag[f"{run}_operators"], "step_ns")

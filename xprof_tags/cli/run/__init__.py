@@ -8,7 +8,7 @@ import sys
 from xprof_tags import ConfigError
 from xprof_tags.analysis import TraceError
 from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.report import build_report
+from xprof_tags.analysis.report import build_display
 from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.analysis.summary import Summary
 from xprof_tags.cli import _shared
@@ -62,7 +62,7 @@ def _print_report(folder: str) -> Summary | None:
     """Print the default table. A report that fails must not replace the job's exit code."""
     try:
         summary = _shared.read_summary([folder], StepSelection())
-        report = build_report(summary)
+        report = build_display(summary)
     except TraceError as error:
         _shared.say(str(error))
         return None

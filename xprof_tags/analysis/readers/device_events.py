@@ -1,0 +1,44 @@
+"""Checks on device events that all readers share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from xprof_tags.analysis.model import NONE, Process, Trace
+from xprof_tags.analysis.text import pluralize
+
+#: A GPU's clock may be a little behind the host's, but never by this much.
+_MAX_CLOCK_ERROR_NS = 1_000_000_000
+_MAX_KINDS_NAMED = 3
+
+
+def drop_bad_times(process: Process, epoch_offset: int, trace: Trace) -> None:
+    """Drop work that is stamped long before its launch. CUPTI writes 0 for a time that it lost."""
+    dropped_count = 0
+    for table in ("kernels", "copies"):
+        work = getattr(process, table)
+        is_zero = work.start == epoch_offset
+        earliest_other = epoch_offset if is_zero.all() else work.start[~is_zero].min()
+        expected = np.where(is_zero & (work.launch == NONE), earliest_other, work.host_time)
+        is_bad = work.start < expected - _MAX_CLOCK_ERROR_NS
+        if is_bad.any():
+            dropped_count += int(is_bad.sum())
+            setattr(process, table, work.take(~is_bad))
+    if dropped_count:
+        dropped = pluralize(dropped_count, "device event")
+        trace.warnings.append(
+            f"{process.path}: The report leaves out {dropped} with an impossible start time."
+        )
+
+
+def warn_of_unread(path: str, counts: Mapping[str, int], trace: Trace) -> None:
+    """Warn of the device events that a reader passed over, given their count by kind."""
+    if counts:
+        kinds = sorted(counts, key=lambda kind: -counts[kind])[:_MAX_KINDS_NAMED]
+        trace.warnings.append(
+            f"{path}: The report leaves out {pluralize(sum(counts.values()), 'device event')} of "
+            f"a kind that it does not read ({', '.join(kinds)}), so the device did more work than "
+            "it shows."
+        )

@@ -1,0 +1,95 @@
+"""Prints text and tables on a terminal, for the report and the diff."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TextIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from xprof_tags.analysis.report import Data
+from xprof_tags.analysis.text import duration, visible
+
+#: How many tags have their top kernels or operators listed, and how many of those each lists.
+MAX_TAGS_WITH_TOP_LIST = 4
+MAX_TOP_ENTRIES = 3
+SHOW_ALL_HINT = "(use --all to show them)"
+_MAX_TITLE_WIDTH = 34
+_MAX_OPERATOR_WIDTH = 36
+
+
+class Printer:
+    """Prints users' text safely, and shortens the output unless `show_all` is set."""
+
+    def __init__(self, out: TextIO, show_all: bool) -> None:
+        width = None if out.isatty() or "COLUMNS" in os.environ else 120
+        # Markup and emoji codes are off, because a tag's name may contain anything.
+        self.console = Console(file=out, markup=False, emoji=False, highlight=False, width=width)
+        self.show_all = show_all
+        self._encoding = out.encoding or "utf-8"
+
+    def limit(self, count: int) -> int:
+        """Return how many items to show of a list that is normally limited to `count`."""
+        return 10**9 if self.show_all else count
+
+    def text(self, raw: str, max_width: int | None = None) -> Text:
+        """Escape text for the terminal, and truncate it to `max_width`."""
+        # If the stream did the escaping, it would change the widths and misalign the columns.
+        text = Text(visible(raw).encode(self._encoding, "backslashreplace").decode(self._encoding))
+        if max_width is not None and not self.show_all and text.cell_len > max_width:
+            text.truncate(max(max_width - 3, 1))
+            text.append("...")
+        return text
+
+    def print(self, raw: str = "", style: str | None = None, *, one_line: bool = False) -> None:
+        """Print text wrapped to the terminal's width or, with `one_line`, truncated to it."""
+        width = self.console.width
+        for line in self.text(raw, width if one_line else None).wrap(self.console, width):
+            line.rstrip()
+            self.console.print(line, style=style)
+
+    def print_table(self, headings: list[str], lines: Iterable[list[str]]) -> None:
+        """Print a table. Its first column holds names, and gets the width that the others leave."""
+        cells = [[headings[0], *(self.text(heading, 14).plain for heading in headings[1:])], *lines]
+        table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1), header_style="bold")
+        table.add_column(cells[0][0], overflow="fold")
+        name_width = self.console.width
+        for column in list(zip(*cells, strict=True))[1:]:
+            table.add_column(Text(column[0]), justify="right", no_wrap=True)
+            name_width -= max(map(cell_len, column)) + 1
+        for name, *values in cells[1:]:
+            table.add_row(self.text(name, max(name_width, 8)), *values)
+        self.console.print(table)
+
+    def print_top_list(
+        self,
+        title: str,
+        entries: list[Data],
+        time_key: str = "total_ns",
+        short_names: Mapping[str, str] | None = None,
+    ) -> None:
+        """Print the top kernels or operators with their times, as many as fit on two lines."""
+        lines = [f"{self.text(title, _MAX_TITLE_WIDTH).plain}:"]
+        for position, entry in enumerate(entries[: self.limit(MAX_TOP_ENTRIES)]):
+            if short_names:
+                name = self.text(short_names[entry["name"]])
+            else:
+                name = self.text(entry["name"], _MAX_OPERATOR_WIDTH)
+            item = f" {name.plain} {duration(entry[time_key])}"
+            if cell_len(lines[-1] + item) + 2 <= self.console.width:
+                lines[-1] += f",{item}" if position else item
+            elif len(lines) < self.limit(2):
+                lines[-1] += "," if position else ""
+                lines.append(f"   {item}")
+            else:
+                break
+        for line in lines:
+            self.print(line, one_line=True)
+
+
+def indented_name(tag: Data) -> str:
+    return "  " * min(len(tag["path"]) - 1, 12) + str(tag["name"])
