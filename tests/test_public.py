@@ -15,10 +15,10 @@ from pathlib import Path
 
 import pytest
 
+import traces
 import xprof_tags
 from support import REQUIRED, TESTS, counts, rows, run
 from surface import describe_members
-from traces import kineto
 from xprof_tags import analysis, cli, compat, integrations
 from xprof_tags._settings import config
 
@@ -97,10 +97,12 @@ def test_commands_and_their_flags():
 
 
 def test_json_keys():
-    report = analysis.load(kineto("k.json", 6, 2))
+    report = analysis.load(traces.kineto("k.json", 6, 2))
     cli.main(["diff", "k.json", "k.json", "-o", "diff.json"])
     diff = json.loads(Path("diff.json").read_text())
-    check("json", [*keys(report, "report"), *keys(diff, "diff")])
+    error = traces.line("error", type="ValueError", message="", step=0, path=[])
+    with_memory = analysis.load(traces.memory_loop("m.json", [{"forward": 1}], error))
+    check("json", [*keys([report, with_memory], "report"), *keys(diff, "diff")])
 
 
 def test_a_trace_of_format_1():

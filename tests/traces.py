@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 MS = 1_000_000
+MIB = 1 << 20
 _ids = itertools.count()
 
 
@@ -53,16 +54,92 @@ def loop(path, steps, **options):
     return write(path, *groups, **options)
 
 
+def line(name, tid=1, **args):
+    """A line of measurements, notes or an error."""
+    return [{"ph": "M", "name": f"xprof_tags {name}", "tid": tid, "args": args}]
+
+
+def measurement(start, tid=1, of="measurement", **values):
+    """The line for the range that began at `start`, without the values that are None."""
+    values = {key: round(value) for key, value in values.items() if value is not None}
+    return line(of, tid, start_ns=round(start * MS), **values)
+
+
+def timed_loop(path, steps, *groups, **options):
+    """Write a loop with device times. Each step maps tags to a host and a device time.
+
+    The name None stands for untagged time, and a device time of None for a missing measurement.
+    """
+    events, now = [], 1
+    for number, tags in enumerate(steps):
+        step_start = now
+        for name, (host, device) in tags.items():
+            if name:
+                events += span(name, now, now + host)
+                events += measurement(now, device_ns=device and device * MS)
+            now += host
+        step_ns = sum(device or 0 for _, device in tags.values()) * MS
+        events += step(number, step_start, now)
+        events += measurement(step_start, of="step measurement", device_ns=step_ns)
+    return write(path, line("notes", device_time=True), events, *groups, **options)
+
+
+def memory_loop(path, steps, *groups, kind="allocator", **options):
+    """Write a loop with memory. Each step maps tags to the MiB that they leave allocated.
+
+    A tag with children maps to a dictionary of them, and the name None stands for untagged code.
+    """
+    events, now, used, peak = [], 1, 500 * MIB, 0
+
+    def add(tags):
+        nonlocal now, used, peak
+        for name, change in tags.items():
+            start, used_before, peak_before = now, used, peak
+            now += 1
+            if isinstance(change, dict):
+                add(change)
+            else:
+                used += round(change * MIB)
+                peak = max(peak, used)
+            if name:
+                new_peak = peak if peak > peak_before else None
+                values = {"memory_net_bytes": used - used_before, "memory_peak_bytes": new_peak}
+                events.extend(span(name, start, now) + measurement(start, **values))
+
+    for number, tags in enumerate(steps):
+        step_start = now
+        add(tags)
+        events += step(number, step_start, now)
+        events += measurement(step_start, of="step measurement", memory_bytes=used)
+    return write(path, line("notes", memory=kind), events, *groups, **options)
+
+
+def annotation(name, start, end, tid=1):
+    """A user's range in a PyTorch trace."""
+    return span(name, start, end, tid, cat="user_annotation")
+
+
+def work(name, launch, start, end, tid=1, cat="kernel", device=0, launch_cat="cuda_runtime"):
+    """A kernel or a copy in a PyTorch trace, and its launch unless that is None."""
+    args = {"correlation": next(_ids), "device": device}
+    events = span(name, start, end, 7, cat=cat, args=args, pid=device)
+    if launch is not None:
+        events += span("launch", launch, launch + 0.001, tid, cat=launch_cat, args=args)
+    return events
+
+
+def profile(path, *groups):
+    """Write a framework profiler's trace."""
+    events = [{"pid": 9, **event} for event in itertools.chain(*groups)]
+    Path(path).write_text(json.dumps({"traceEvents": events}))
+    return path
+
+
 def kineto(path, steps, kernel_ms, name="gemm_h16816"):
     """Steps of 10 ms, each with a `forward` that launches one kernel, as PyTorch writes them."""
     events = []
     for n in range(steps):
-        correlated = {"args": {"correlation": n, "device": 0}}
-        events += span(f"ProfilerStep#{n}", 10 * n, 10 * n + 10, cat="user_annotation")
-        events += span("forward", 10 * n, 10 * n + 9, cat="user_annotation")
-        events += span(
-            "cudaLaunchKernel", 10 * n + 0.1, 10 * n + 0.2, cat="cuda_runtime", **correlated
-        )
-        events += span(name, 10 * n + 0.5, 10 * n + 0.5 + kernel_ms, 7, cat="kernel", **correlated)
-    Path(path).write_text(json.dumps({"traceEvents": [{"pid": 1, **e} for e in events]}))
-    return path
+        events += annotation(f"ProfilerStep#{n}", 10 * n, 10 * n + 10)
+        events += annotation("forward", 10 * n, 10 * n + 9)
+        events += work(name, 10 * n + 0.1, 10 * n + 0.5, 10 * n + 0.5 + kernel_ms)
+    return profile(path, events)

@@ -57,3 +57,45 @@ def test_ranks_communication_and_a_busy_gpu(real_traces, cli):
     report = analysis.load(real_traces / "fsdp_nccl_2proc.sqlite")
     assert report["findings"] == []
     assert report["gpu"]["tensor_core_share_estimate"] > 0.5
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_breakdown_and_the_tags_add_up(real_traces, name):
+    report = analysis.load(real_traces / name)
+    span_ns, *parts = report["gpu"]["breakdown"].values()
+    assert (sum(parts), min(parts) >= 0) == (span_ns, True)
+    (rank,) = report["ranks"]
+    if rank["plot"]:
+        phases_ns = sum(sum(phase["ns"]) for phase in rank["plot"]["phases"])
+        assert phases_ns + rank["device"]["untagged_ns"] == pytest.approx(span_ns, rel=1e-3)
+        assert span_ns == pytest.approx(rank["steps"]["total_ns"], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rank", "compute_us", "other_us"), [(0, 210_320, 337_336), (1, 271_973, 308_077)]
+)
+def test_the_breakdown_is_that_of_holistic_trace_analysis(real_traces, rank, compute_us, other_us):
+    """The figures are its compute and non-compute times, from version 0.5."""
+    report = analysis.load(real_traces / f"kineto_multirank_rank{rank}.json.gz")
+    parts = report["gpu"]["breakdown"]
+    assert parts["compute_ns"] == compute_us * 1000
+    assert parts["exposed_communication_ns"] + parts["copy_ns"] == other_us * 1000
+    assert [finding["id"] for finding in report["findings"]] == [
+        "gpu-idle",
+        "exposed-communication",
+    ]
+
+
+def test_flash_attention_leads_and_not_the_copy_that_waits_for_it(real_traces, cli):
+    path = real_traces / "fsdp_nccl_2proc.sqlite"
+    tags = rows(analysis.load(path))
+    assert tags["aten::to"]["span_share"] > 0.5 > 0.1 > tags["aten::to"]["device_share"]
+    assert tags["FlashAttnFunc"]["device_share"] == pytest.approx(0.44, abs=0.01)
+    assert cli("report", path)[1].splitlines()[3].startswith("FlashAttnFunc ")
+
+
+def test_autograds_ranges_sit_under_the_backward_tag(real_traces, cli):
+    path = real_traces / "kineto_ddp_train.json.gz"
+    assert "nccl:all_reduce" in rows(analysis.load(path))
+    first, second = cli("report", path)[1].splitlines()[3:5]
+    assert (first[:14], second[:17]) == ("## backward ##", "  nccl:all_reduce")

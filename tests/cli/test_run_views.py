@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support import JOBS, counts, run
+from support import JOBS, counts, rows, run
+from traces import MS, line
 from xprof_tags import analysis
 
 pytestmark = pytest.mark.nsys
@@ -75,6 +76,55 @@ def test_a_capture_that_began_late_is_used_only_for_its_kernels(folder, kernels)
     if kernels:
         add_kernels(folder)
     assert counts(analysis.load(folder))["work"] == (1 if kernels else 2)
+
+
+def add_to_trace(path, make_lines):
+    """Add the lines that `make_lines` returns for the events of a built-in trace."""
+    events = json.loads(path.read_text())
+    added = [{**each, "pid": events[0]["pid"]} for each in make_lines(events)]
+    path.write_text(json.dumps(events + added))
+
+
+@pytest.mark.parametrize("kernels", [False, True])
+def test_the_traces_memory_and_error_reach_the_report_of_nsyss_view(folder, kernels):
+    def memory(events):
+        yield from line("notes", memory="resident")
+        for event in (event for event in events if event["name"].endswith("work")):
+            start_ns = round(event["ts"] * 1000)
+            yield from line("measurement", event["tid"], start_ns=start_ns, memory_net_bytes=MS)
+
+    first, second = sorted(folder.glob("*.trace.json"))
+    add_to_trace(first, memory)
+    add_to_trace(second, lambda _: line("error", type="KeyError", message="x", step=2, path=[]))
+    if kernels:
+        add_kernels(folder)
+    report = analysis.load(folder)
+    assert rows(report)["work"]["memory_net_bytes"] == 2 * MS
+    assert report["ranks"][0]["memory"]["kind"] == "resident"
+    assert [error["type"] for error in report["errors"]] == ["KeyError"]
+
+
+def test_the_traces_note_on_asynchronous_work_holds_for_nsyss_view(folder):
+    first, second = sorted(folder.glob("*.trace.json"))
+    second.unlink()
+    assert analysis.load(folder)["warnings"] == []
+    add_to_trace(first, lambda _: line("notes", asynchronous=True))
+    assert analysis.load(folder)["warnings"][0].startswith("These are host times.")
+
+
+@pytest.mark.torch
+def test_the_frameworks_operators_are_shown_beside_a_capture_without_kernels():
+    options = ["--tool=nsys", "--record=framework", "--steps=2:6", "-o", "out"]
+    job = [sys.executable, JOBS / "analysis/two_operators.py"]
+    out = run(sys.executable, "-m", "xprof_tags", "run", *options, "--", *job).stdout
+    assert "Top operators" in out
+    (framework_file,) = (
+        path for path in Path("out").glob("*/*.json") if not path.name.endswith(".trace.json")
+    )
+    tags, alone = rows(analysis.load("out")), rows(analysis.load(framework_file))
+    assert tags["multiply"]["operators"][0]["name"] == "aten::mm"
+    for name in ("multiply", "sort"):
+        assert tags[name]["operators"] == alone[name]["operators"]
 
 
 def test_another_hosts_rank_with_the_same_pid_is_kept(folder):

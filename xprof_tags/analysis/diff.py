@@ -168,17 +168,19 @@ def _sorted_step_times(
     before: _TagInRun | None, after: _TagInRun | None, on_device: bool
 ) -> list[Ints]:
     """Return the tag's time in each step of both runs, sorted."""
-    runs = [
-        np.sort(tag.times(on_device).of(tag.row))
-        if tag and tag.rank.has_steps
-        else np.zeros(0, np.int64)
-        for tag in (before, after)
-    ]
-    if all(2 * np.count_nonzero(times) <= len(times) for times in runs):
+    runs = []
+    for tag in (before, after):
+        if tag is None or not tag.rank.has_steps:
+            runs.append((np.zeros(0, np.int64), np.zeros(0, bool)))
+            continue
+        # A tag that ran may still have no device time, so the host's says whether it did.
+        host_ns, times = tag.rank.host.of(tag.row), tag.times(on_device)
+        runs.append((times.of(tag.row) if on_device else host_ns, host_ns[times.covered] > 0))
+    if all(2 * np.count_nonzero(ran) <= len(ran) for _, ran in runs):
         # The tag runs in at most half of the steps, as an optimizer does with gradient
         # accumulation. Its median over all steps would mean nothing, so use only those steps.
-        return [times[times > 0] if times.any() else times for times in runs]
-    return runs
+        return [np.sort(step_ns[ran] if ran.any() else step_ns) for step_ns, ran in runs]
+    return [np.sort(step_ns) for step_ns, _ in runs]
 
 
 def _operators_per_step(tag: _TagInRun | None) -> list[Data]:

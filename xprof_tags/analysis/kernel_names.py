@@ -22,18 +22,20 @@ _CUDA_CORE = re.compile(r"ffma|simt")
 
 #: C++ templates that run whichever operation their arguments name.
 _GENERIC_KERNEL = re.compile(
-    r"\w*elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|(device_)?[Kk]ernel\d?"
+    r"\w*elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|device_kernel|Kernel\d?"
 )
 #: Template arguments that say nothing about the operation.
 _BOILERPLATE = re.compile(
     r"\d\w*|gpu_\w*kernel\w*|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|func_wrapper_t|Tensor\w+"
     r"|(unsigned|signed|int|long|short|char|bool|float|double|Half|BFloat16|true|false|const|void)"
-    r"|\w*_traits|operator|lambda|[Aa]rray|\w*OffsetCalculator|(Load|Store)With\w*"
+    r"|operator|lambda|[Aa]rray|\w*OffsetCalculator|(Load|Store)With\w*"
 )
 _NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|\b\w+)::")
 _WORD = re.compile(r"\w+")
 #: Real names reach a few thousand characters, and the rest is of no use.
 _MAX_NAME_LENGTH = 4000
+#: Comparing names takes quadratic time, so more that look alike than this are just numbered.
+_MAX_COMPARED = 50
 
 
 def uses_tensor_cores(name: str) -> bool:
@@ -70,21 +72,23 @@ def _essence(name: str) -> str:
     if match is None:
         return plain or name
     function = match[1]
+    if function == "kernel":  # Only its namespaces say what it is.
+        return name.partition("<")[0]
     if not _GENERIC_KERNEL.fullmatch(function):
         return function
     operation = next((word for word in _words(name)[1:] if not _BOILERPLATE.fullmatch(word)), None)
     if operation is None:
         return function
     if "kernel" in operation.lower() or function.lower().startswith(("kernel", "device_")):
-        return operation if len(operation) > len(function) else f"{function}<{operation}>"
+        return re.sub(r"^cutlass_(\d+_)?tensorop_", "cutlass_", operation)
     family = re.sub(r"^(vectorized|unrolled)_|_kernel", "", function)
     return f"{family}<{operation}>"
 
 
 def _differences(names: list[str]) -> list[str]:
     """For each name, return the first words that tell it from the others."""
-    if len(names) == 1:
-        return [""]
+    if not 1 < len(names) <= _MAX_COMPARED:
+        return [""] * len(names)
     all_words = [_words(name) for name in names]
     differences = []
     for words in all_words:

@@ -216,6 +216,12 @@ class Process:
     notes: Notes = field(default_factory=Notes)
     errors: list[RunError] = field(default_factory=list)
 
+    @property
+    def queues_work(self) -> bool:
+        """Whether work ran after the ranges that asked for it, as it does on a GPU."""
+        has_events = Quantity.DEVICE_TIME in self.measurements
+        return self.notes.asynchronous or has_events or len(self.kernels) > 0
+
 
 _TORCH_CALL_IDS = re.compile(r", (?:seq|op_id) = -?\d+")
 _MXNET_OPERATOR_ATTRIBUTES = re.compile(r"\{name=[^{}]*\}")

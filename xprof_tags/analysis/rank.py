@@ -14,7 +14,7 @@ from xprof_tags.analysis.intervals import concatenate
 from xprof_tags.analysis.rows import NestedTimeline, Row
 
 if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints
+    from xprof_tags.analysis.model import Ints, Mask
 
 
 @dataclass
@@ -29,6 +29,8 @@ class StepTimes:
     source: str
     #: It is empty without steps.
     numbers: Ints
+    #: Which of the rank's steps these are.
+    covered: Mask
     step_ns: Ints
     untagged_ns: Ints
     #: Returns a row's times or, for None, those of the whole steps.
@@ -81,9 +83,11 @@ class Rank:
     @cached_property
     def host(self) -> StepTimes:
         timelines = [trainer.timeline for trainer in self.trainers]
+        numbers = concatenate([timeline.steps.number for timeline in timelines])
         return StepTimes(
             "host",
-            concatenate([timeline.steps.number for timeline in timelines]),
+            numbers,
+            np.ones(len(numbers), bool),
             concatenate([timeline.steps.end - timeline.steps.start for timeline in timelines]),
             concatenate([timeline.untagged_ns() for timeline in timelines]),
             lambda row, _: self.host.step_ns if row is None else self._host_times(row),
@@ -101,11 +105,10 @@ class Rank:
     @property
     def host_times_mislead(self) -> bool:
         """Whether a tag's host time may be a wait for work that other tags queued."""
-        processes = [trainer.timeline.process for trainer in self.trainers]
         return any(
-            (process.notes.asynchronous or len(process.kernels) > 0) and not process.notes.sync
-            for process in processes
-        ) or (self.device is not None and not any(process.notes.sync for process in processes))
+            trainer.timeline.process.queues_work and not trainer.timeline.process.notes.sync
+            for trainer in self.trainers
+        )
 
     @property
     def lacks_true_times(self) -> bool:

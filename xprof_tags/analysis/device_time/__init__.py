@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from xprof_tags.analysis.device_time import events, kernels
@@ -10,27 +12,37 @@ from xprof_tags.analysis.gpu_work import Activity
 from xprof_tags.analysis.intervals import concatenate
 from xprof_tags.analysis.rank import Rank, StepTimes
 
+if TYPE_CHECKING:
+    from xprof_tags.analysis.model import Mask
+
 
 def add(rank: Rank, row_count: int) -> None:
     """Set the device times of the rank and its rows, if it has any. Kernels are preferred."""
-    trainers = [each for each in rank.trainers if len(each.timeline.steps) or not rank.has_steps]
+    step_counts = [len(trainer.timeline.steps) for trainer in rank.trainers]
     for source, read in (("kernels", kernels.read), ("events", events.read)):
-        parts = [part for part in map(read, trainers) if part is not None]
+        parts, covered = [], []
+        for trainer, step_count in zip(rank.trainers, step_counts, strict=True):
+            part = read(trainer) if step_count or not rank.has_steps else None
+            covered.append(np.zeros(step_count, bool) if part is None else part.covered)
+            parts += [] if part is None else [part]
         if parts:
-            _combine(rank, source, parts, row_count)
-            rank.has_device_gaps = any(part.has_gaps for part in parts) or (
-                rank.has_steps and source == "kernels" and len(parts) < len(trainers)
-            )
+            _combine(rank, source, parts, np.concatenate(covered), row_count)
+            # With events, it is normal that the steps before the device's first use have none.
+            misses_steps = source == "kernels" and not np.concatenate(covered).all()
+            rank.has_device_gaps = misses_steps or any(part.has_gaps for part in parts)
             return
 
 
-def _combine(rank: Rank, source: str, parts: list[DeviceTimes], row_count: int) -> None:
+def _combine(
+    rank: Rank, source: str, parts: list[DeviceTimes], covered: Mask, row_count: int
+) -> None:
     step_ns = concatenate([part.step_times(None, Activity.ALL) for part in parts])
     if not step_ns.any():
         return
     rank.device = StepTimes(
         source,
-        concatenate([part.numbers for part in parts]),
+        rank.host.numbers[covered],
+        covered,
         step_ns,
         concatenate([part.untagged_ns() for part in parts]),
         lambda row, activities: concatenate(

@@ -25,8 +25,8 @@ class RowTotals(NamedTuple):
 class DeviceTimes(Protocol):
     """One process's device times. Without steps, all its tagged time counts as one step."""
 
-    #: The numbers of the measured steps.
-    numbers: Ints
+    #: Which of the process's steps were measured.
+    covered: Mask
     #: Whether times are missing after the first one that was measured.
     has_gaps: bool
 

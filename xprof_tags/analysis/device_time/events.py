@@ -47,10 +47,8 @@ class _EventTimes:
         self.is_complete = self._find_complete_steps()
         self._in_complete_step = np.r_[self.is_complete, False][self._step_of_range]
         self.has_gaps = bool((self.is_complete[:-1] & ~self.is_complete[1:]).any())
-        if len(timeline.steps):
-            self.numbers = timeline.steps.number[self.is_complete]
-        else:
-            self.numbers = timeline.steps.number
+        self.covered = self.is_complete[: len(timeline.steps)]
+        if not len(timeline.steps):
             self.has_gaps |= self._misses_later_calls()
 
     def _use_steps(self) -> tuple[Ints, Mask, Ints]:
@@ -100,7 +98,7 @@ class _EventTimes:
 
         def steps_without(is_missing: Mask) -> Mask:
             steps = self._step_of_range[is_missing & (self._step_of_range >= 0)]
-            return np.bincount(steps, minlength=len(self._step_ns)) == 0
+            return ~np.isin(np.arange(len(self._step_ns)), steps)
 
         has_phases: Mask = (self._step_ns != NONE) & steps_without(
             self._is_phase & ~self._has_value
@@ -108,7 +106,8 @@ class _EventTimes:
         has_all: Mask = has_phases & steps_without(self._is_timed_tag & ~self._has_value)
         # With more ranges in a step than there are events, most steps lack some inner ones. The
         # phases are still right then, and only the rows with holes go without device time.
-        return has_all if 2 * has_all.sum() >= has_phases.sum() else has_phases
+        mostly_complete = 2 * int(has_all.sum()) >= int(has_phases.sum())
+        return has_all if mostly_complete else has_phases
 
     def _misses_later_calls(self) -> bool:
         """Return whether a range that began after the first measured one has no value."""

@@ -45,7 +45,7 @@ def read(nested: NestedTimeline) -> DeviceTimes | None:
 
 class _KernelTimes:
     def __init__(self, nested: NestedTimeline, work: GpuWork) -> None:
-        self.numbers = nested.timeline.steps.number
+        self.covered = np.ones(len(nested.timeline.steps), bool)
         self.has_gaps = False
         self._nested, self._timeline, self._work = nested, nested.timeline, work
         self._steps = nested.timeline.measured_intervals()

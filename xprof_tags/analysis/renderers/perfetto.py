@@ -59,8 +59,7 @@ def _measurement_events(timeline: Timeline, origin_ns: int) -> Iterator[Data]:
     """Yield the measurements, notes and errors, so that a report on this file says the same."""
     process = timeline.process
     # The reader passes over the kernels in this file, which leaves it with host times.
-    is_asynchronous = process.notes.asynchronous or len(process.kernels) > 0
-    notes = {**vars(process.notes), "asynchronous": is_asynchronous}
+    notes = {**vars(process.notes), "asynchronous": process.queues_work}
     if any(notes.values()):
         yield {"ph": "M", "name": NOTES, "args": {key: v for key, v in notes.items() if v}}
     for error in process.errors:
