@@ -32,7 +32,7 @@ def test_what_each_tag_leaves_and_which_sets_the_peak(cli):
     assert (
         '(GPU allocator): 500MiB after step 2; "forward/attention" sets the peak of 600MiB' in out
     )
-    assert ["backward", "-300MiB", "-"] in map(str.split, out.splitlines())
+    assert ["backward", "-100MiB", "-300MiB", "-"] in map(str.split, out.splitlines())
     assert "<title>step 2: 500MiB</title>" in cli("report", path, "--format", "html")[1]
 
 

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support import JOBS, TESTS, counts, rows, run, under_nsys
-from traces import MS, kineto, loop, span, step, write
+from traces import MS, kineto, line, loop, memory_loop, span, step, timed_loop, write
 from xprof_tags import ConfigError, Profiler, analysis
 from xprof_tags._settings import config
 
@@ -249,16 +249,22 @@ def test_damaged_bytes_never_give_a_traceback(cli, kind):
     check()
 
 
-@pytest.mark.parametrize("kind", ["trace", "kineto"])
+@pytest.mark.parametrize("kind", ["trace", "kineto", "device time", "memory"])
 def test_odd_values_never_give_a_traceback(cli, kind):
-    source = TESTS / "fixtures/format-1.trace.json" if kind == "trace" else kineto("k", 6, 2)
+    error = line("error", type="KeyError", message="x", step=1, path=["x"])
+    source = {
+        "trace": TESTS / "fixtures/format-1.trace.json",
+        "kineto": kineto("k", 6, 2),
+        "device time": timed_loop("d", [{"data": (2, 1), "x": (1, 2)}] * 2, error),
+        "memory": memory_loop("m", [{"x": 1}] * 8),
+    }[kind]
     forms = st.sampled_from(["table", "json", "html", "perfetto"])
 
     @fuzzing
     @given(st.lists(st.tuples(st.integers(0, 999), st.integers(0, 99), values), max_size=5), forms)
     def check(changes, form):
         whole = json.loads(Path(source).read_text())
-        events = whole if kind == "trace" else whole["traceEvents"]
+        events = whole["traceEvents"] if kind == "kineto" else whole
         for which, field, value in changes:
             event = events[which % len(events)]
             args = event.get("args") if isinstance(event.get("args"), dict) else {}

@@ -99,3 +99,12 @@ def test_autograds_ranges_sit_under_the_backward_tag(real_traces, cli):
     assert "nccl:all_reduce" in rows(analysis.load(path))
     first, second = cli("report", path)[1].splitlines()[3:5]
     assert (first[:14], second[:17]) == ("## backward ##", "  nccl:all_reduce")
+
+
+def test_the_ranks_are_compared_within_80_columns(real_traces, cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = cli("report", *real_traces.glob("kineto_multirank_*"))[1].splitlines()
+    assert [line.split()[0] for line in lines if line.endswith(("GPU busy", "46.5%"))] == [
+        "rank",
+        "1",
+    ]

@@ -39,7 +39,9 @@ def add(rank: Rank, row_count: int) -> None:
         values = trainer.timeline.range_values(Quantity.MEMORY_PEAK)
         np.maximum.at(peak, trainer.row_of_range[values != NONE], values[values != NONE])
     for row in rank.rows:
-        row.memory_net_bytes = int(net[row.index]) if calls[row.index] else None
+        if calls[row.index]:
+            row.memory_net_bytes = int(net[row.index])
+            row.memory_mean_bytes = row.memory_net_bytes / int(calls[row.index])
         row.memory_peak_bytes = None if peak[row.index] == NONE else int(peak[row.index])
 
 

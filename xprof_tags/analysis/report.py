@@ -47,12 +47,18 @@ def build_report(summary: Summary) -> Data:
 def build_display(summary: Summary) -> Data:
     """Return what the table and the page show: the report, with `folded_tags` added.
 
-    These are the tags with the backward pass under the training thread's.
+    These are the tags with the backward pass under the training thread's, and with each one's
+    `memory_mean_bytes`.
     """
     report, folded = build_report(summary), fold_backward(summary)
-    if folded is summary:
-        return {**report, "folded_tags": report["tags"]}
-    return {**report, "folded_tags": _tag_entries(folded, _assign_phase_colors(summary))}
+    tags = (
+        report["tags"] if folded is summary else _tag_entries(folded, _assign_phase_colors(summary))
+    )
+    folded_tags = [
+        {**tag, "memory_mean_bytes": row.memory_mean_bytes}
+        for tag, row in zip(tags, folded.rows, strict=True)
+    ]
+    return {**report, "folded_tags": folded_tags}
 
 
 def errors(summary: Summary) -> list[Data]:

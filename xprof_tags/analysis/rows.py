@@ -54,6 +54,8 @@ class Row:
     #: What its calls left allocated, and the highest new peak that was reached inside one.
     memory_net_bytes: int | None = None
     memory_peak_bytes: int | None = None
+    #: What one of the measured calls left allocated, on average.
+    memory_mean_bytes: float | None = None
     #: The kernels and the operators that took longest under it, including under its children.
     kernels: list[TopEntry] = field(default_factory=list)
     operators: list[TopEntry] = field(default_factory=list)

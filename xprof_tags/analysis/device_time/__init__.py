@@ -26,10 +26,11 @@ def add(rank: Rank, row_count: int) -> None:
             covered.append(np.zeros(step_count, bool) if part is None else part.covered)
             parts += [] if part is None else [part]
         if parts:
-            _combine(rank, source, parts, np.concatenate(covered), row_count)
+            is_covered = np.concatenate(covered)
+            _combine(rank, source, parts, is_covered, row_count)
             # With events, it is normal that the steps before the device's first use have none.
-            misses_steps = source == "kernels" and not np.concatenate(covered).all()
-            rank.has_device_gaps = misses_steps or any(part.has_gaps for part in parts)
+            expected = is_covered if source == "kernels" else is_covered[np.cumsum(is_covered) > 0]
+            rank.has_device_gaps = not expected.all() or any(part.has_gaps for part in parts)
             return
 
 

@@ -110,7 +110,7 @@ def clock_note(tree: TagTree) -> str | None:
     note = f"By device time, from {device['source']}"
     if steps and device["steps"] < steps["count"]:
         note += f" in {device['steps']:,} of the {steps['count']:,} steps"
-    return f'{note}. Host times begin at "host".'
+    return f'{note}. From "host" on, the columns are host times.'
 
 
 def _gpu_time(tag: Data) -> int | None:

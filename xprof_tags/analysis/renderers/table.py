@@ -80,8 +80,10 @@ def _print_tags(printer: Printer, tree: shared.TagTree, tags: list[Data]) -> Non
 def _print_ranks(printer: Printer, report: Data) -> None:
     if len(report["ranks"]) <= 1:
         return
-    max_phases = 4 if printer.console.width < 110 else 6
-    headings, lines = shared.rank_comparison(report, max_phases)
+    for max_phases in range(4 if printer.console.width < 110 else 6, -1, -1):
+        headings, lines = shared.rank_comparison(report, max_phases)
+        if printer.fits(headings, lines):
+            break
     shown = lines[: printer.limit(_MAX_RANKS)]
     printer.print()
     printer.print_table(headings, shown)
@@ -150,6 +152,7 @@ def _print_memory(printer: Printer, tree: shared.TagTree) -> None:
     lines = [
         [
             "/".join(tag["path"]),
+            size(tag["memory_mean_bytes"], signed=True),
             size(tag["memory_net_bytes"], signed=True),
             size(tag["memory_peak_bytes"]),
         ]
@@ -157,7 +160,7 @@ def _print_memory(printer: Printer, tree: shared.TagTree) -> None:
         if id(tag) in shown_ids
     ]
     if lines:
-        printer.print_table(["tag", "left in total", "new peak"], lines)
+        printer.print_table(["tag", "left per call", "in total", "new peak"], lines)
     if hidden_count := len(tags) - len(lines):
         printer.print(f"and {pluralize(hidden_count, 'smaller tag')} {SHOW_ALL_HINT}", "dim")
 

@@ -18,6 +18,7 @@ from xprof_tags.analysis.text import duration, visible
 MAX_TAGS_WITH_TOP_LIST = 4
 MAX_TOP_ENTRIES = 3
 SHOW_ALL_HINT = "(use --all to show them)"
+_MAX_HEADING_WIDTH = 14
 _MAX_TITLE_WIDTH = 34
 _MAX_OPERATOR_WIDTH = 36
 
@@ -52,9 +53,21 @@ class Printer:
             line.rstrip()
             self.console.print(line, style=style)
 
+    def fits(self, headings: list[str], lines: list[list[str]]) -> bool:
+        """Return whether a table leaves its first column enough room."""
+        short_headings = [self.text(heading, _MAX_HEADING_WIDTH).plain for heading in headings]
+        columns = zip(short_headings, *lines, strict=True)
+        return sum(max(map(cell_len, column)) + 1 for column in columns) <= self.console.width
+
     def print_table(self, headings: list[str], lines: Iterable[list[str]]) -> None:
         """Print a table. Its first column holds names, and gets the width that the others leave."""
-        cells = [[headings[0], *(self.text(heading, 14).plain for heading in headings[1:])], *lines]
+        cells = [
+            [
+                headings[0],
+                *(self.text(heading, _MAX_HEADING_WIDTH).plain for heading in headings[1:]),
+            ],
+            *lines,
+        ]
         table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1), header_style="bold")
         table.add_column(cells[0][0], overflow="fold")
         name_width = self.console.width
