@@ -202,6 +202,11 @@ def rows(report, **wanted):
     return {"/".join(tag["path"]): tag for tag in tags}
 
 
+def problems(report):
+    """A report's warnings, without the one about host times that MXNet always gets."""
+    return [each for each in report["warnings"] if not each.startswith("These are host times")]
+
+
 def counts(report, **wanted):
     return {path: tag["count"] for path, tag in rows(report, **wanted).items()}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import counts, job
+from support import counts, job, problems
 from xprof_tags import analysis
 
 
@@ -22,7 +22,7 @@ def test_data_loaders(module, workers, method):
     report = analysis.load("xprof_out")
     assert counts(report, worker=True) == {"Items": 240, "Items/decode": 240}
     assert counts(report, worker=False) == {"data": 30}
-    assert not report["warnings"]
+    assert not problems(report)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

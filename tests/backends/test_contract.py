@@ -19,6 +19,7 @@ from support import (
     counts,
     job,
     nsys_events,
+    problems,
     timeline,
     trace_events,
     trace_files,
@@ -223,7 +224,7 @@ def test_the_window_moves_under_eight_busy_threads(backend, said):
     assert not said("closed")
     assert len(trace_files()) == 15
     report = analysis.load("xprof_out")
-    assert not report["warnings"]
+    assert not problems(report)
     found = counts(report)
     assert all(found[f"outer {n}/inner {n}"] >= 30 for n in range(8))
     assert set(found) <= {p for n in range(8) for p in (f"outer {n}", f"inner {n}")} | {

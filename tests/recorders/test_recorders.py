@@ -19,6 +19,7 @@ from support import (
     job,
     lacks_a_driver,
     nsys_events,
+    problems,
     rows,
     run,
     trace_files,
@@ -50,7 +51,7 @@ def test_the_frameworks_trace_has_the_built_in_traces_tags_and_counts(
         assert json.loads(file.read_bytes())["traceEvents"]
     own, theirs, both = map(analysis.load, (trace_files(), framework_files(backend), "xprof_out"))
     assert counts(theirs) == counts(own) == counts(both)
-    assert theirs["warnings"] == both["warnings"] == []
+    assert problems(theirs) == problems(both) == []
     steps = [report["steps"] and report["steps"]["count"] for report in (own, theirs, both)]
     assert len(set(steps)) == 1
 
