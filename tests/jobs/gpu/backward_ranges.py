@@ -7,6 +7,7 @@ import contextlib
 import json
 import sys
 import threading
+import time
 
 import torch
 
@@ -60,3 +61,6 @@ with xprof_tags.Profiler(enabled=True) as prof:
         left_open.append(depth)
 threads = {"training": threading.get_native_id(), "autograd": autograd_thread}
 print(json.dumps({**threads, "left_open": left_open}))
+# torch can abort if Python exits while autograd's thread is still releasing a Python hook. That
+# happens without this library too.
+time.sleep(0.5)
