@@ -486,6 +486,7 @@ class Profiler(Annotations):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # `with` knows which exception is leaving the block, so `close` must ignore any other.
         self._handled_error = _current_error_identity() if error is None else None
         self.close()
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
+from xprof_tags._base import log as _log
+
 __all__ = [
     "Backend",
     "BackwardRange",
@@ -441,3 +443,8 @@ def _overrides(backend: Backend, method: str) -> bool:
     """Whether `backend` has its own version of `method`."""
     found = getattr(backend, method)
     return getattr(found, "__func__", found) is not getattr(Backend, method)
+
+
+def _reason(error: Exception) -> str:
+    """Why something failed, for a message. An `Unavailable` is worded for the user already."""
+    return str(error) if isinstance(error, Unavailable) else _log.cause(error)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from xprof_tags._base import log
-from xprof_tags.backend import Unavailable
+from xprof_tags.backend import _reason
+
+T = TypeVar("T")
 
 #: A call with its arguments bound.
 Call = Callable[[], Any]
@@ -49,7 +51,7 @@ class Emitter:
 
     def fail(self, error: Exception) -> None:
         """Take this emitter out of use, and warn."""
-        why = str(error) if isinstance(error, Unavailable) else log.cause(error)
+        why = _reason(error)
         self.problem = f"failed: {why}"
         if self.consequence:
             log.warn_once(self.title, f"{self.title} can't be used ({why}). {self.consequence}")
@@ -69,15 +71,20 @@ class Emitter:
 NO_EMITTER = Emitter("nothing", lambda *event: do_nothing, do_nothing)
 
 
-def emit_with_first(chain: Sequence[Emitter], name: str, *event: object) -> tuple[Emitter, Any]:
-    """Begin an event with the first emitter that works. Returns it, and its call's result."""
+def first_that_works(chain: Sequence[Emitter], use: Callable[[Emitter], T]) -> tuple[Emitter, T]:
+    """Call `use` with each emitter until it doesn't raise. Returns that emitter, and the result."""
     for emitter in chain:
         if emitter.problem is None:
             try:
-                result = emitter.prepare(*event)(name)
+                result = use(emitter)
             except Exception as error:
                 emitter.fail(error)
             else:
                 emitter.used = True
                 return emitter, result
-    return NO_EMITTER, None
+    return NO_EMITTER, use(NO_EMITTER)
+
+
+def emit_with_first(chain: Sequence[Emitter], name: str, *event: object) -> tuple[Emitter, Any]:
+    """Begin an event with the first emitter that works. Returns it, and its call's result."""
+    return first_that_works(chain, lambda emitter: emitter.prepare(*event)(name))

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 from xprof_tags._base import environment, names
 from xprof_tags._base.names import Tag
 from xprof_tags._nvtx import fallbacks
-from xprof_tags._nvtx.emitter import NO_EMITTER, Call, Emitter, Push, do_nothing, emit_with_first
+from xprof_tags._nvtx.emitter import (
+    NO_EMITTER,
+    Call,
+    Emitter,
+    Push,
+    emit_with_first,
+    first_that_works,
+)
 from xprof_tags.backend import Backend, _overrides
 
 _NO_TOOL = "not needed, as no NVTX tool is attached"
@@ -53,16 +60,8 @@ class Emitters:
 
     def prepare_push(self, tag: Tag, step: int | None) -> tuple[Emitter, Push]:
         """Choose the emitter for a range. Returns it, and the function that pushes the range."""
-        for emitter in self._for_color(self._ranges, tag, step):
-            if emitter.problem is None:
-                try:
-                    push = emitter.prepare(tag, step)
-                except Exception as error:
-                    emitter.fail(error)
-                else:
-                    emitter.used = True
-                    return emitter, push
-        return NO_EMITTER, do_nothing
+        chain = self._for_color(self._ranges, tag, step)
+        return first_that_works(chain, lambda emitter: emitter.prepare(tag, step))
 
     def push_with_fallback(self, tag: Tag, step: int | None) -> Emitter:
         """Push a range whose emitter has just failed. Returns the one that took it."""
@@ -130,6 +129,9 @@ class Emitters:
 
     # Making the emitters
 
+    def _color_of(self, tag: Tag) -> int | None:
+        return self.backend.default_color if tag.color is None else tag.color
+
     def _make_chain(self, functions: _Functions) -> list[Emitter]:
         return [
             self._make_native_emitter(*functions.backend),
@@ -141,7 +143,7 @@ class Emitters:
         backend = self.backend
 
         def prepare(tag: Tag, step: int | None) -> Push:
-            color = backend.default_color if tag.color is None else tag.color
+            color = self._color_of(tag)
             if begin == "range_push":
                 return backend.prepare_push(color)
             return lambda name: getattr(backend, begin)(name, color)
@@ -155,8 +157,7 @@ class Emitters:
 
     def _make_package_emitter(self, begin: str, end: str) -> Emitter:
         def prepare(tag: Tag, step: int | None) -> Push:
-            color = self.backend.default_color if tag.color is None else tag.color
-            return fallbacks.prepare_package_call(begin, tag, step, color)
+            return fallbacks.prepare_package_call(begin, tag, step, self._color_of(tag))
 
         def end_for_the_first_time(*handle: object) -> None:
             # The package is imported only when it is needed. Later calls go straight to it.

@@ -39,7 +39,7 @@ def is_in_use(backend: Backend) -> bool:
     try:
         if not backend.queues_work():
             return False
-        # A framework that answers for itself queues work only on a device.
+        # Of the built-in backends only MXNet answers None, and only it queues work on a CPU.
         return backend.has_device_context() is not None or fallbacks.any_cuda_context()
     except Exception:
         return False
@@ -61,11 +61,11 @@ class CudaProfiler:
         if self.rule is StartRule.NOT_YET or self._stop or self._tried_with is emitters:
             return
         backend = emitters.backend
-        # Only the plug-in knows whether its own start is safe, if it doesn't say.
-        is_up_to_plugin = _overrides(backend, "profiler_start") and not _overrides(
+        # A plug-in that can't say whether it has a context gets its start called at once.
+        cannot_say = _overrides(backend, "profiler_start") and not _overrides(
             backend, "has_device_context"
         )
-        if self.rule is StartRule.AT_ONCE or is_up_to_plugin or has_context(backend):
+        if self.rule is StartRule.AT_ONCE or cannot_say or has_context(backend):
             self._tried_with = emitters
             self._stop = emitters.start_cuda_profiler()
 

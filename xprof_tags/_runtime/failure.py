@@ -16,7 +16,7 @@ class _Place(NamedTuple):
 
 
 class FailureFinder:
-    """By the time that a run ends, the exception has closed its ranges. So they report it."""
+    """Remembers where an exception was raised, since its ranges are closed before the run ends."""
 
     def __init__(self) -> None:
         # The exception itself isn't kept, because its traceback holds the program's tensors.

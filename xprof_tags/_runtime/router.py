@@ -14,6 +14,7 @@ from typing import Any
 from xprof_tags._base import environment, locking, log, names, run_journal, stack
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._nvtx import fallbacks
+from xprof_tags._nvtx.emitter import do_nothing
 from xprof_tags._runtime import closing, opening, range_cache, workers
 from xprof_tags._runtime.device import StartRule
 from xprof_tags._runtime.ranges import Color, DeferredRange, LiveRange, LiveTag, Range
@@ -161,7 +162,7 @@ class Router:
         if self._profiler_must_stop:
             profiler_thread.stop_due_on_this_thread()
             if not profiler_thread.any_stop_is_due():
-                self._change(_no_change)
+                self._change(do_nothing)
 
     # Which window is current
 
@@ -266,10 +267,10 @@ class Router:
             self._change(window.close)
 
     def _note_error(self, error: BaseException | None) -> None:
-        is_failure = error is not None and not isinstance(error, GeneratorExit)
-        if isinstance(error, SystemExit) and not error.code:
-            is_failure = False
-        if error is not None and is_failure and (session := self.session) is not None:
+        if error is None or isinstance(error, GeneratorExit):
+            return
+        is_clean_exit = isinstance(error, SystemExit) and not error.code
+        if not is_clean_exit and (session := self.session) is not None:
             session.error_ends_run(error)
 
     def _close_abandoned_ranges(self, from_tag: bool) -> None:
@@ -333,7 +334,7 @@ class Router:
         assert isinstance(wanted, Window)
         self._any_window_opened = True
         session = opening.open_session(wanted, self._cuda_profiler_rule(wanted), self._lock)
-        session.recheck_backend = partial(self._change, _no_change)
+        session.recheck_backend = partial(self._change, do_nothing)
         return session
 
     def _cuda_profiler_rule(self, window: Window) -> StartRule:
@@ -423,10 +424,6 @@ class Router:
         self.session = self._session_opened_for = self._publisher = None
         self._listeners = ()
         self._publish()
-
-
-def _no_change() -> None:
-    pass
 
 
 ROUTER = Router(workers.subscribe_if_spawned())

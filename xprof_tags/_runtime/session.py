@@ -74,8 +74,8 @@ class Session:
             self._end_window_range = emitters.start_own_range(names.WINDOW, self._rank, self._rank)
         self.recorder = recorders.start(settings, context)
         self._note_sync()
-        has_reason = self.recorder is not None or rule is StartRule.ONCE_CUDA_IS_UP
-        self._looks_for_device = has_reason and not self._in_worker
+        needs_device = self.recorder is not None or rule is StartRule.ONCE_CUDA_IS_UP
+        self._looks_for_device = needs_device and not self._in_worker
         self._update_needs_checks()
 
     def use(self, emitters: Emitters) -> None:

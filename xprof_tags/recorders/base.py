@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xprof_tags._base import log
 from xprof_tags._base.names import Tag
-from xprof_tags.backend import Backend, Unavailable
+from xprof_tags.backend import Backend, _reason
 
 
 class RecorderContext(NamedTuple):
@@ -142,6 +142,6 @@ def warn_of_failure(name: str, context: RecorderContext, error: Exception) -> No
         )
     else:
         setting = name if name == "operators" else f"record={name}"
-        why = str(error) if isinstance(error, Unavailable) else log.cause(error)
+        why = _reason(error)
         message = f"{setting} is off for this window, and the run goes on: {why}."
     log.warn_once(name, message)

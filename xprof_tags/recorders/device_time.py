@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from xprof_tags._base import log, patching
 from xprof_tags._base.stack import thread
 from xprof_tags.backend import Backend, DeviceTimer
-from xprof_tags.recorders.base import RecorderContext
 from xprof_tags.recorders.measurements import Attach, Meter, Note
 
 #: The most events that exist at once. While all are in use, ranges get no device time.
@@ -37,7 +36,7 @@ class _Timing(NamedTuple):
 class DeviceTimeMeter(Meter):
     times_device = True
 
-    def __init__(self, context: RecorderContext, note: Note) -> None:
+    def __init__(self, note: Note) -> None:
         self._training_thread: int | None = None  # unknown until a step has ended
         self._note = note
         self._timer: DeviceTimer | None = None

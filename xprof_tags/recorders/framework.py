@@ -18,7 +18,7 @@ from xprof_tags._base.stack import thread
 from xprof_tags.recorders import files
 from xprof_tags.recorders.base import OpenRange, RecorderContext
 from xprof_tags.recorders.framework_file import AddedEvent, SafeNames, complete_file
-from xprof_tags.recorders.profiler_thread import ProfilerRecorder
+from xprof_tags.recorders.profiler_thread import BackendProfilerRecorder
 
 #: The token of a range that is added afterwards: its thread's id, and its start.
 _Start = tuple[int, int]
@@ -31,7 +31,7 @@ class _NativeRange:
         self.end = end
 
 
-class FrameworkRecorder(ProfilerRecorder):
+class FrameworkRecorder(BackendProfilerRecorder):
     def __init__(self, context: RecorderContext) -> None:
         self._native_ranges: list[_NativeRange] = []
         self._safe_names = SafeNames()
@@ -40,13 +40,7 @@ class FrameworkRecorder(ProfilerRecorder):
         self._step: tuple[int, _Start] | None = None
         self._window_start = time.time_ns()
         self._window_end: int | None = None
-        backend = context.backend
-        super().__init__(
-            "framework",
-            context,
-            thread_local=backend.profiler_is_thread_local,
-            entry_points=backend.profiler_entry_points(),
-        )
+        super().__init__("framework", context)
 
     def begin(self, tag: Tag, step: int | None) -> _NativeRange | _Start:
         if self.update_on_this_thread():

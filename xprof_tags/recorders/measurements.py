@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from xprof_tags.backend import Backend
-from xprof_tags.recorders.base import RecorderContext
 
 #: Adds named values to one range or step. It may be called at any time until the window closes.
 Attach = Callable[[Mapping[str, int]], None]
@@ -47,4 +46,4 @@ class Meter:
         """This is a forked child's copy, which must not use the device."""
 
 
-MakeMeter = Callable[[RecorderContext, Note], Meter]
+MakeMeter = Callable[[Note], Meter]

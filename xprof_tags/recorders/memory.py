@@ -12,8 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xprof_tags._base import log
-from xprof_tags.backend import Backend, Unavailable
-from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.backend import Backend, Unavailable, _reason
 from xprof_tags.recorders.measurements import Attach, Meter, Note
 
 _RESIDENT = re.compile(rb"VmHWM:\s*(\d+) kB.*?VmRSS:\s*(\d+) kB", re.DOTALL)
@@ -37,7 +36,7 @@ def _read_resident_memory() -> tuple[int, int]:
 
 
 class MemoryMeter(Meter):
-    def __init__(self, context: RecorderContext, note: Note) -> None:
+    def __init__(self, note: Note) -> None:
         self._note = note
         self._source: str | None = None
         self._read: Callable[[], tuple[int, int]] = _read_resident_memory
@@ -92,5 +91,5 @@ class MemoryMeter(Meter):
 
     def _fail(self, error: Exception) -> None:
         self._has_failed, self.is_ready = True, False
-        why = str(error) if isinstance(error, Unavailable) else log.cause(error)
+        why = _reason(error)
         log.warn_once("memory", f"`memory` is off for this window, and the run goes on: {why}.")

@@ -5,20 +5,14 @@ from __future__ import annotations
 from xprof_tags._base import environment
 from xprof_tags.backend import Unavailable
 from xprof_tags.recorders.base import RecorderContext
-from xprof_tags.recorders.profiler_thread import ProfilerRecorder
+from xprof_tags.recorders.profiler_thread import BackendProfilerRecorder
 
 
-class OperatorRanges(ProfilerRecorder):
+class OperatorRanges(BackendProfilerRecorder):
     def __init__(self, context: RecorderContext) -> None:
         if not environment.tool_attached():
             raise Unavailable("its ranges need nsys. Without it, record=framework shows operators")
-        backend = context.backend
-        super().__init__(
-            "operators",
-            context,
-            thread_local=backend.profiler_is_thread_local,
-            entry_points=backend.profiler_entry_points(),
-        )
+        super().__init__("operators", context)
 
     def _start_profiler(self) -> None:
         self._turn_off = self.context.backend.start_operator_ranges()

@@ -127,6 +127,18 @@ class ProfilerRecorder(Recorder):
         self._stopped.wait(_HANDOVER_TIMEOUT_S)
 
 
+class BackendProfilerRecorder(ProfilerRecorder):
+    """A `ProfilerRecorder` for the framework's own profiler, which its backend describes."""
+
+    def __init__(self, name: str, context: RecorderContext) -> None:
+        super().__init__(
+            name,
+            context,
+            thread_local=context.backend.profiler_is_thread_local,
+            entry_points=context.backend.profiler_entry_points(),
+        )
+
+
 def any_stop_is_due() -> bool:
     """Whether a profiler is waiting for its thread to stop it."""
     return any(recorder.must_stop for recorder in _running)

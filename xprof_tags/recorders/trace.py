@@ -56,7 +56,7 @@ class TraceRecorder(Recorder):
         process_name = f"rank {context.rank} worker" if in_worker else f"rank {context.rank}"
         self._other_lines.append(self._metadata("process_name", {"name": process_name}))
         self._backend = context.backend
-        self._meters = [make(context, partial(self.note, names.NOTES)) for make in meters]
+        self._meters = [make(partial(self.note, names.NOTES)) for make in meters]
         self._ready_meters: list[Meter] = []
         self._step_meter_tokens: list[tuple[Meter, Any]] = []
         self._may_be_asynchronous = not in_worker

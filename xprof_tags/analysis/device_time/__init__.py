@@ -23,8 +23,11 @@ def add(rank: Rank, row_count: int) -> None:
         parts, covered = [], []
         for trainer, step_count in zip(rank.trainers, step_counts, strict=True):
             part = read(trainer) if step_count or not rank.has_steps else None
-            covered.append(np.zeros(step_count, bool) if part is None else part.covered)
-            parts += [] if part is None else [part]
+            if part is None:
+                covered.append(np.zeros(step_count, bool))
+            else:
+                covered.append(part.covered)
+                parts.append(part)
         if parts:
             is_covered = np.concatenate(covered)
             _combine(rank, source, parts, is_covered, row_count)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from xprof_tags._base import log
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._settings import registry
-from xprof_tags.backend import Backend, Unavailable
+from xprof_tags.backend import Backend, _reason
 
 #: Sets the probe's lines apart from what a framework prints. JSON follows it.
 PREFIX = "xprof_tags doctor: "
@@ -52,10 +52,8 @@ def _probe(name: str) -> Iterator[str]:
             yield f"  {kind}: live"
         except NotImplementedError:
             yield f"  {kind}: not offered, so the fallback serves it"
-        except Unavailable as error:
-            yield f"  {kind}: not live ({error})"
         except Exception as error:
-            yield f"  {kind}: not live ({log.cause(error)})"
+            yield f"  {kind}: not live ({_reason(error)})"
     if name != registry.NO_FRAMEWORK:
         try:
             yield f"  device time: {_check_timer(backend)}"
