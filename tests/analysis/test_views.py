@@ -20,6 +20,8 @@ from traces import (
     timed_loop,
 )
 from xprof_tags import analysis
+from xprof_tags.analysis.model import NONE, ProcessBuilder
+from xprof_tags.analysis.readers import views
 
 
 def framework_view(path, tags, steps, skew=0.3):
@@ -65,3 +67,18 @@ def test_operators_keep_their_tags_when_the_trace_wins():
         assert [(each["name"], each["calls"]) for each in tag["operators"]] == [
             (f"aten::{name}", 4)
         ]
+
+
+def test_a_capture_that_ends_just_after_the_trace_begins_is_not_counted_too():
+    def view(path, window, **metadata):
+        builder = ProcessBuilder()
+        builder.windows.extend((window[0] * MS, window[1] * MS, 1, 0))
+        builder.steps.extend((100 * MS, 110 * MS, 1, 0))
+        builder.ranges.extend((100 * MS, 110 * MS, 1, 0, NONE, NONE, 0))
+        builder.metadata = metadata
+        return builder.finish(path, pid=1)
+
+    # The trace took 100 ms to start, and another rank ended the capture 20 ms later.
+    capture = view("capture.sqlite", (0, 120), source="nsys", cut_short=True)
+    trace = view("trace.json", (100, 3000))
+    assert [process.path for process in views.one_each([capture, trace])] == ["trace.json"]

@@ -35,7 +35,8 @@ def one_each(processes: list[Process]) -> list[Process]:
         if better is None:
             kept[process.pid].append(view)
             continue
-        for fact in ("host", "backend", "machine"):  # Only the library's own files have these.
+        # Only the library's own files have these.
+        for fact in ("host", "backend", "command", "machine"):
             setattr(better.process, fact, getattr(better.process, fact) or getattr(process, fact))
         borrowing.take_errors(better.process, process)
         is_copy = any(
@@ -48,11 +49,15 @@ def one_each(processes: list[Process]) -> list[Process]:
     return [process for process in processes if id(process) in chosen]
 
 
+def _is_whole(process: Process) -> bool:
+    # A capture that began inside the window holds steps, but not the window's own range.
+    began_late = process.source == "nsys" and len(process.steps) and not len(process.windows)
+    return not (process.cut_short or began_late)
+
+
 def _quality(process: Process) -> tuple[bool, bool, bool, bool, int]:
     has_steps, has_ranges = len(process.steps) > 0, len(process.ranges) > 0
-    # A capture that began inside the window holds steps, but not the window's own range.
-    began_late = process.source == "nsys" and has_steps and not len(process.windows)
-    is_whole = not (process.cut_short or began_late)
+    is_whole = _is_whole(process)
     source = _SOURCES.index(process.source)
     if process.worker:  # nsys loses a worker's last ranges.
         return has_steps, has_ranges, False, is_whole, -source
@@ -92,4 +97,7 @@ def _replaces(better: _View, worse: _View) -> bool:
         # Windows that nsys didn't capture would add host time, but no GPU time, to the same rows.
         return True
     shared = _overlap_ns(better, worse)
+    if not _is_whole(other):
+        # Most of a short fragment may be the time that the other recorder took to start or stop.
+        return shared > 0
     return 2 * shared > min(better.end - better.start, worse.end - worse.start)
