@@ -1,8 +1,10 @@
 """The Profiler's steps and copies, and which Profiler is current. No backend changes these."""
 
 import copy
+import multiprocessing
 import pickle
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,3 +83,31 @@ def test_copies_of_a_profiler_annotate_for_the_original():
         copy.deepcopy(prof).mark("copied")
         pickle.loads(pickle.dumps(prof)).mark("unpickled")
     assert timeline(trace_events()) == ["<window>", "!copied", "!unpickled"]
+
+
+def test_files_lists_what_this_profiler_wrote_and_is_current_mid_run():
+    with profiler_on() as earlier, earlier.range("earlier"):
+        pass
+    prof = profiler_on(record="trace,cprofile")
+    assert prof.files == []
+    for name in ("first", "second"):
+        with prof.range(name):
+            pass
+    assert counts(analysis.load(prof.files)) == {"first": 1, "second": 1}
+    prof.close()
+    assert [Path(file).suffix for file in prof.files] == [".json", ".prof"]
+    assert sorted(earlier.files + prof.files) == sorted(map(str, Path.cwd().glob("xprof_out/*")))
+
+
+def work_in_a_child():
+    with xprof_tags.range("decode"):
+        pass
+
+
+def test_files_includes_its_own_workers_only():
+    for _ in range(2):
+        with profiler_on() as prof, prof.range("data"):
+            worker = multiprocessing.get_context("fork").Process(target=work_in_a_child)
+            worker.start()
+            worker.join()
+    assert counts(analysis.load(prof.files)) == {"data": 1, "decode": 1}

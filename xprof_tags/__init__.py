@@ -171,12 +171,13 @@ def annotate(
 
 
 def annotate_layers(
-    model: object, *, depth: int | None = None, backward: bool = False
+    model: object, *, name: object = None, depth: int | None = None, backward: bool = False
 ) -> _LayerTags:
-    """Tag a model with its class's name, and each of its layers with its dotted name.
+    """Tag a model, and each of its layers with its dotted name.
 
     Args:
         model: A torch Module, a Paddle Layer or a Gluon Block.
+        name: The model's own tag. The default is the name of its class.
         depth: How many levels below the model to tag. The default is all.
         backward: Also give each layer a `name.backward` range. It works on PyTorch only.
 
@@ -191,4 +192,4 @@ def annotate_layers(
         >>> with xprof_tags.annotate_layers(model, depth=2):  # doctest: +SKIP
         ...     model(batch)
     """
-    return _current.annotate_layers(model, depth=depth, backward=backward)
+    return _current.annotate_layers(model, name=name, depth=depth, backward=backward)

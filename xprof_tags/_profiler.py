@@ -185,12 +185,18 @@ class Annotations:
         return cast(T, objects.annotate(obj, self._router, name, color, methods, recursive))
 
     def annotate_layers(
-        self, model: object, *, depth: int | None = None, backward: bool = False
+        self,
+        model: object,
+        *,
+        name: object = None,
+        depth: int | None = None,
+        backward: bool = False,
     ) -> LayerTags:
-        """Tag a model with its class's name, and each of its layers with its dotted name.
+        """Tag a model, and each of its layers with its dotted name.
 
         Args:
             model: A torch Module, a Paddle Layer or a Gluon Block.
+            name: The model's own tag. The default is the name of its class.
             depth: How many levels below the model to tag. The default is all.
             backward: Also give each layer a `name.backward` range. It works on PyTorch only.
 
@@ -205,7 +211,7 @@ class Annotations:
             >>> with prof.annotate_layers(model, depth=2):  # doctest: +SKIP
             ...     model(batch)
         """
-        return layers.annotate_layers(model, self._router, depth, backward)
+        return layers.annotate_layers(model, self._router, name, depth, backward)
 
 
 class Profiler(Annotations):
@@ -219,7 +225,8 @@ class Profiler(Annotations):
         enabled: Whether to profile (`ENABLE_PROFILE`). By default it is on only when an NVTX tool,
             such as nsys, is attached.
         start_step: The window's first step (`PROFILE_START_STEP`), or `"manual"` to wait for
-            `start()`. By default the window opens at the first range or step.
+            `start()`, or `"request"` to wait for `xprof-tags capture`. By default the window opens
+            at the first range or step.
         stop_step: The first step after the window (`PROFILE_STOP_STEP`).
         backend: `"auto"`, `"torch"`, `"paddle"`, `"mxnet"`, `"nvtx"` or a plug-in's name
             (`XPROF_TAGS_BACKEND`).
@@ -235,6 +242,8 @@ class Profiler(Annotations):
         device_time: Time each range on the GPU, with events (`XPROF_TAGS_DEVICE_TIME`). By default
             it is on with the built-in trace, unless an NVTX tool is attached.
         memory: Read memory use at both ends of each range (`XPROF_TAGS_MEMORY`).
+        auto_tag: Find the steps, and tag their phases, with no annotations
+            (`XPROF_TAGS_AUTO_TAG`).
 
     Raises:
         ConfigError: A setting is unknown or invalid.
@@ -262,6 +271,7 @@ class Profiler(Annotations):
         sync: bool | str | None = None,
         device_time: bool | str | None = None,
         memory: bool | str | None = None,
+        auto_tag: bool | str | None = None,
         **unknown: NoReturn,
     ) -> None:
         global _newest_installed
@@ -279,6 +289,7 @@ class Profiler(Annotations):
                 "sync": sync,
                 "device_time": device_time,
                 "memory": memory,
+                "auto_tag": auto_tag,
                 **unknown,
             }
         )
@@ -521,6 +532,19 @@ class Profiler(Annotations):
         if window.is_on or window.has_opened:
             return window.backend.preview().backend.name
         return window.backend.name_without_loading()
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of the files that this profiler and its workers have written so far.
+
+        While the window is open, the built-in trace is among them, with all that has ended. The
+        other recorders write their files when it closes. Other ranks have their own profilers.
+
+        Example:
+            >>> xprof_tags.Profiler(enabled=False).files
+            []
+        """
+        return ROUTER.files_of(self._window)
 
     def describe(self) -> str:
         """Describe the window, and which hooks are live, have failed or are untried.

@@ -41,6 +41,13 @@ def test_every_layer_gets_its_dotted_name_and_remove_leaves_no_trace(kit, ranges
     assert len(ranges) == 5
 
 
+def test_name_replaces_the_models_class_name(kit, ranges):
+    net = kit.net()
+    annotate_layers(net, name="net", depth=1)
+    kit.gradients(net)
+    assert paths(ranges) == ["net", "net/0", "net/1"]
+
+
 @pytest.mark.parametrize(("limit", "names"), [(0, [""]), (1, ["", "0", "1"])])
 def test_depth(kit, ranges, limit, names):
     net = kit.net()

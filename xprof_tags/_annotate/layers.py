@@ -55,7 +55,9 @@ class LayerTags:
         return {"_layers": self._layers}
 
 
-def annotate_layers(model: object, router: Router, depth: int | None, backward: bool) -> LayerTags:
+def annotate_layers(
+    model: object, router: Router, model_name: object, depth: int | None, backward: bool
+) -> LayerTags:
     if depth is not None and (type(depth) is not int or depth < 0):
         raise ValueError(f"depth must be None or a whole number, 0 or more, not {depth!r}.")
     backend = _backend_of(model)
@@ -67,11 +69,12 @@ def annotate_layers(model: object, router: Router, depth: int | None, backward: 
             "This framework has no hook for a layer's backward pass, so layers get forward "
             "ranges only. backward=True works on PyTorch 2.3 and later.",
         )
+    model_name = type(model).__name__ if model_name is None else model_name
     layers = []
     for name, layer, ancestors in _walk(backend, model, depth):
         _untag(layer, hooks)  # A second call replaces the first one's tags.
         tag = (
-            Label(router, names.text(name), None),
+            Label(router, names.text(name if ancestors else model_name), None),
             LayerCallWithBackward if backward else LayerCall,
         )
         # A KeyboardInterrupt skips closing hooks. So the model itself gets a subclass where it
@@ -127,14 +130,14 @@ def _backend_of(model: object) -> Backend:
 def _walk(
     backend: Backend, model: object, depth: int | None
 ) -> Iterator[tuple[str, object, tuple[object, ...]]]:
-    """Each layer once, with its first name and its ancestors. The model has its class's name."""
+    """Each layer once, with its first name and its ancestors. The model's name is empty."""
     to_visit: list[tuple[str, object, tuple[object, ...]]] = [("", model, ())]
     seen = set()
     while to_visit:
         name, layer, ancestors = to_visit.pop()
         if id(layer) not in seen:
             seen.add(id(layer))
-            yield name or type(layer).__name__, layer, ancestors
+            yield name, layer, ancestors
             if depth is None or len(ancestors) < depth:
                 for key, child in reversed(list((backend.children(layer) or {}).items())):
                     to_visit.append((f"{name}.{key}" if name else key, child, (*ancestors, layer)))

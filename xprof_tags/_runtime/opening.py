@@ -15,6 +15,7 @@ from xprof_tags._runtime.window import Window
 from xprof_tags._runtime.workers import Plan, WindowSubscriber
 from xprof_tags._settings import registry
 from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.files import WrittenFiles
 
 
 def open_session(window: Window, rule: StartRule, lock: threading.RLock) -> Session:
@@ -23,6 +24,7 @@ def open_session(window: Window, rule: StartRule, lock: threading.RLock) -> Sess
     run_journal.note(run_journal.OPENED, rank)
     context = RecorderContext(
         folder=window.settings.output_dir,
+        files=window.files,
         backend=emitters.backend,
         rank=rank,
         lock=lock,
@@ -36,6 +38,7 @@ def open_worker_session(plan: Plan, subscriber: WindowSubscriber, lock: threadin
     emitters = Emitters(registry.auto(), in_worker=True)
     context = RecorderContext(
         folder=plan.output_dir,
+        files=WrittenFiles(plan.owner),
         backend=emitters.backend,
         rank=plan.rank,
         lock=lock,

@@ -230,6 +230,13 @@ class Router:
         finally:
             self._change(detach)
 
+    def files_of(self, window: Window) -> list[str]:
+        """The window's files. If it is open, its trace is first brought up to date."""
+        with self._lock:
+            if window is self._session_opened_for and self.session and self.session.recorder:
+                self.session.recorder.flush()
+        return window.files.paths()
+
     # Moving a window. One that is off, or has been replaced, ignores these.
 
     def begin_step(self, window: Window, number: int, *, from_tag: bool = False) -> Step | None:

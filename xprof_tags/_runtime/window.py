@@ -29,6 +29,7 @@ from xprof_tags._base import log, names
 from xprof_tags._base.stack import thread
 from xprof_tags._runtime.backend_choice import BackendChoice
 from xprof_tags._settings.config import Settings
+from xprof_tags.recorders.files import WrittenFiles
 
 #: Steps must fit an NVTX payload, which has 64 bits. As a bound, this stands for no bound.
 STEP_LIMIT = 10**18
@@ -75,6 +76,7 @@ class Window:
     def __init__(self, settings: Settings, *, on: bool) -> None:
         self.settings = settings
         self.backend = BackendChoice(settings.backend)
+        self.files = WrittenFiles()
         start, stop = settings.start_step, settings.stop_step
         self._start = STEP_LIMIT if start == "manual" else start or -STEP_LIMIT
         self._stop = STEP_LIMIT if stop is None else stop
@@ -165,6 +167,7 @@ class Window:
 
     def restart(self) -> None:
         """Forget all that has happened. A forked child's history starts at the fork."""
+        self.files = WrittenFiles()
         if self.is_on:
             self._reset(on=True)
 

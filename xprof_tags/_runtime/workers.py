@@ -41,11 +41,15 @@ class Plan(NamedTuple):
     output_dir: str
     auto_color: bool
     rank: int
+    #: It goes into the names of the worker's files, so that `Profiler.files` finds them.
+    owner: str
 
     @classmethod
     def of(cls, window: Window) -> Plan:
-        settings = window.settings
-        return cls(settings.record, settings.output_dir, settings.auto_color, window.backend.rank())
+        settings, rank = window.settings, window.backend.rank()
+        return cls(
+            settings.record, settings.output_dir, settings.auto_color, rank, window.files.owner
+        )
 
     def settings(self) -> Settings:
         return Settings(record=self.record, output_dir=self.output_dir, auto_color=self.auto_color)
@@ -208,7 +212,7 @@ def import_before_fork() -> None:
     A pool forks on its own thread. If another thread were in the middle of one of these imports,
     the child would wait for that module's lock for good.
     """
-    modules = ["json", "logging", "resource"]
+    modules = ["json", "logging", "resource", "shlex", "socket"]
     modules += [f"xprof_tags.recorders.{name}" for name in ("trace", "device_time", "memory")]
     if environment.tool_attached():
         modules += ["ctypes", "nvtx"]

@@ -48,6 +48,7 @@ class Settings(NamedTuple):
     operators: bool = False
     device_time: bool | None = None  # None: on, unless a tool is attached
     memory: bool = False
+    auto_tag: bool = False
 
 
 class _Invalid(Exception):
@@ -145,6 +146,7 @@ FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "sync": ("XPROF_TAGS_SYNC", _parse_flag),
     "device_time": ("XPROF_TAGS_DEVICE_TIME", _parse_flag),
     "memory": ("XPROF_TAGS_MEMORY", _parse_flag),
+    "auto_tag": ("XPROF_TAGS_AUTO_TAG", _parse_flag),
 }
 
 

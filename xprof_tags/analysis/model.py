@@ -126,10 +126,13 @@ class Quantity(Enum):
     MEMORY_PEAK = auto()
     STEP_DEVICE_TIME = auto()
     STEP_MEMORY = auto()
+    #: The training thread's time on a CPU, and the time for which it waited for one.
+    STEP_CPU_TIME = auto()
+    STEP_RUN_QUEUE_WAIT = auto()
 
     @property
     def is_of_step(self) -> bool:
-        return self in (Quantity.STEP_DEVICE_TIME, Quantity.STEP_MEMORY)
+        return self.name.startswith("STEP_")
 
     @property
     def is_memory(self) -> bool:
@@ -207,6 +210,8 @@ class Process:
     worker: bool = False
     host: str | None = None
     backend: str | None = None
+    #: The command line that started it.
+    command: str | None = None
     #: Whether the recording ended before the window closed.
     cut_short: bool = False
     machine: MachineState | None = None

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from xprof_tags._base import log
 from xprof_tags._base.names import Tag
 from xprof_tags.backend import Backend, _reason
+from xprof_tags.recorders.files import WrittenFiles
 
 
 class RecorderContext(NamedTuple):
     """Where, and for whom, a window is recorded."""
 
     folder: str
+    files: WrittenFiles
     backend: Backend
     rank: int
     #: The library's one lock. A recorder must make none of its own: see `_base.locking`.
@@ -72,6 +74,9 @@ class Recorder:
     def note(self, name: str, facts: Mapping[str, object]) -> None:
         """Keep facts about the window. `name` is `NOTES` or `ERROR`."""
 
+    def flush(self) -> None:
+        """Write what has ended so far, if the file can be read before it is finished."""
+
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         """The window closes. Clip `open_ranges`, and finish the files."""
 
@@ -122,6 +127,10 @@ class Combined(Recorder):
     def note(self, name: str, facts: Mapping[str, object]) -> None:
         for recorder in self._recorders:
             recorder.note(name, facts)
+
+    def flush(self) -> None:
+        for recorder in self._recorders:
+            recorder.flush()
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         for index, recorder in reversed(list(enumerate(self._recorders))):

@@ -47,6 +47,7 @@ class CProfileRecorder(ProfilerRecorder):
         self._profile.disable()
         with files.new_file(self.context.folder, files.stem(self.context.rank), ".prof") as path:
             self._profile.dump_stats(path)
+        self.context.files.add(path)
 
     def _stop_profiler_in_forked_child(self) -> None:
         self._profile.disable()

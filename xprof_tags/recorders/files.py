@@ -4,16 +4,37 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
-import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 FORMAT = 1
+_COMMAND_LIMIT = 2000
+
+
+class WrittenFiles:
+    """The files of one profiler. Its workers are other processes, so theirs are found by name."""
+
+    def __init__(self, owner: str | None = None) -> None:
+        self.owner = owner or os.urandom(4).hex()
+        self._own: list[str] = []
+
+    def add(self, path: str) -> None:
+        self._own.append(path)
+
+    def paths(self) -> list[str]:
+        found = [path for path in self._own if os.path.exists(path)]
+        for folder in dict.fromkeys(map(os.path.dirname, found)):
+            with suppress(OSError):
+                of_workers = (name for name in os.listdir(folder) if f"-{self.owner}-" in name)
+                found += [os.path.join(folder, name) for name in sorted(of_workers)]
+        return found
 
 
 def host() -> str:
+    import socket  # Like the imports below, it would slow `import xprof_tags`.
+
     return socket.gethostname()
 
 
@@ -26,16 +47,26 @@ def header(rank: int, backend: str, offset: int, *, worker: bool = False) -> dic
         "backend": backend,
         "worker": worker,
         "epoch_offset_ns": offset,
+        "command": _command(),
     }
 
 
-def stem(rank: int, *, worker: bool = False) -> str:
-    role = f"rank{rank}-worker" if worker else f"rank{rank}"
+def _command() -> str:
+    import shlex
+
+    program, *arguments = sys.orig_argv or ["python"]
+    return shlex.join([os.path.basename(program), *arguments])[:_COMMAND_LIMIT]
+
+
+def stem(rank: int, *, worker_of: str | None = None) -> str:
+    role = f"rank{rank}-worker-{worker_of}" if worker_of else f"rank{rank}"
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{role}-{safe(host())}-{os.getpid()}"
 
 
 def safe(text: str) -> str:
     """`text` as a part of a file name."""
+    import re
+
     return re.sub(r"[^\w.]+", "_", text, flags=re.ASCII)[:64]
 
 

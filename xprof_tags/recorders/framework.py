@@ -125,6 +125,7 @@ class FrameworkRecorder(BackendProfilerRecorder):
             suffix = f".{files.safe(context.backend.name)}.json"
             with files.new_file(context.folder, files.stem(context.rank), suffix) as path:
                 complete_file(raw, path, header, [*self._added, window], self._safe_names)
+        context.files.add(path)
         log.info(f"The framework's trace is {path}.")
         if self._lacks_gpu and not environment.tool_attached() and context.uses_gpu():
             log.warn_once(

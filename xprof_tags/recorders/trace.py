@@ -34,8 +34,9 @@ class TraceRecorder(Recorder):
 
     def __init__(self, context: RecorderContext, meters: Sequence[MakeMeter] = ()) -> None:
         in_worker = context.worker_clock is not None
-        stem = files.stem(context.rank, worker=in_worker)
+        stem = files.stem(context.rank, worker_of=context.files.owner if in_worker else None)
         self._path = files.reserve(context.folder, stem, ".trace.json")
+        context.files.add(self._path)
         self._file: int | None = os.open(self._path, os.O_WRONLY | getattr(os, "O_BINARY", 0))
         self._pid = os.getpid()
         self._lock = context.lock
@@ -138,8 +139,11 @@ class TraceRecorder(Recorder):
             meter.end_step(meter_token, attach)
         for meter in self._ready_meters:
             meter.collect()
-        self._flush(_take_all(self._ended_ranges))
+        self.flush()
         self._gauge.sample()
+
+    def flush(self) -> None:
+        self._flush(_take_all(self._ended_ranges))
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         now = self._now()
@@ -198,7 +202,7 @@ class TraceRecorder(Recorder):
 
     def _flush_unless_busy(self) -> None:
         """If another thread holds the lock, the buffer waits for the next flush."""
-        locking.call_if_acquired(self._lock, 0, lambda: self._flush(_take_all(self._ended_ranges)))
+        locking.call_if_acquired(self._lock, 0, self.flush)
 
     def _flush(self, ranges: list[Any]) -> None:
         other_lines = _take_all(self._other_lines)

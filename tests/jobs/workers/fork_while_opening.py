@@ -20,7 +20,7 @@ class ForkOnImport:
     """Starts the fork at an import that opening the window makes, and slows the opening down."""
 
     def find_spec(self, name, *args):
-        if name == "xprof_tags.recorders.files":
+        if name == "xprof_tags.recorders.trace_lines":
             forker.start()
             sys.setprofile(lambda *event: time.sleep(0.0002))
 

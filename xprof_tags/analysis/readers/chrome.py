@@ -117,6 +117,7 @@ class _EventCollector:
             worker=header["worker"] is True,
             host=names.text(header["host"]) or None,
             backend=names.text(header["backend"]) or None,
+            command=names.text(header.get("command", "")) or None,
         )
         self.epoch_offsets[pid] = to_nanoseconds(int(header["epoch_offset_ns"]) // 1000)
         if "thread" in header:

@@ -19,7 +19,12 @@ RANGE_KEYS = {
     "memory_net_bytes": Quantity.MEMORY_NET,
     "memory_peak_bytes": Quantity.MEMORY_PEAK,
 }
-STEP_KEYS = {"device_ns": Quantity.STEP_DEVICE_TIME, "memory_bytes": Quantity.STEP_MEMORY}
+STEP_KEYS = {
+    "device_ns": Quantity.STEP_DEVICE_TIME,
+    "memory_bytes": Quantity.STEP_MEMORY,
+    "cpu_ns": Quantity.STEP_CPU_TIME,
+    "run_queue_ns": Quantity.STEP_RUN_QUEUE_WAIT,
+}
 _MEMORY_KINDS = ("allocator", "resident")
 #: Larger values are damage, and their sums would be inexact.
 _MAX_VALUE = 2**53
