@@ -101,8 +101,8 @@ def lint(session):
 
 @nox.session
 def tools(session):
-    """The tests that need nsys, MPI or a browser, but no framework."""
-    install(session, "-e", ".[test]", "selenium")
+    """The tests that need nsys, MPI, a browser or Jupyter, but no framework."""
+    install(session, "-e", ".[test]", "selenium", "ipykernel", "nbclient")
     env = {**nsys_environment(), "XPROF_TAGS_TEST_REQUIRE": "nvtx,nsys,mpi,browser"}
     env["PATH"] += os.pathsep + str(conda("mpich", "mpich=5.0.2") / "bin")
     marks = "(nsys or mpi or browser) and not (torch or paddle or mxnet or gpu)"

@@ -68,7 +68,9 @@ def test_the_training_examples_learn_and_share_a_tree(kit, backend):
 
 
 def test_the_report_finds_the_slow_transform():
-    assert 'worker tag is "Denoise"' in example("slow_pipeline.py", "--steps", "2:20")
+    assert 'worker tag is "Denoise"' in " ".join(
+        example("slow_pipeline.py", "--steps", "2:20").split()
+    )
 
 
 @pytest.mark.torch

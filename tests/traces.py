@@ -143,3 +143,10 @@ def kineto(path, steps, kernel_ms, name="gemm_h16816"):
         events += annotation("forward", 10 * n, 10 * n + 9)
         events += work(name, 10 * n + 0.1, 10 * n + 0.5, 10 * n + 0.5 + kernel_ms)
     return profile(path, events)
+
+
+def table_lines(out):
+    """The lines of the first table of tags in a report, without its headings."""
+    lines = out.splitlines()
+    first = next(index for index, line in enumerate(lines) if line.startswith("tag "))
+    return list(itertools.takewhile(bool, lines[first + 1 :]))

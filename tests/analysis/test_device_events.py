@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import rows
-from traces import MS, line, loop, measurement, span, step, timed_loop, write
+from traces import MS, line, loop, measurement, span, step, table_lines, timed_loop, write
 from xprof_tags import analysis
 
 GPU_BOUND = {"data": (58, 0.5), "forward": (1, 20), "backward": (1, 40)}
@@ -34,11 +34,10 @@ def test_a_gpu_bound_loop_is_not_data_bound(cli):
     data = rows(report)["data"]
     assert (data["step_share"], data["device_share"]) == (58 / 60, 0.5 / 60.5)
     assert report["ranks"][0]["plot"]["phases"][1]["ns"] == [20 * MS] * 10
-    assert [line.split()[:5] for line in cli("report", path)[1].splitlines()[2:6]] == [
-        ["tag", "count", "device", "share", "host"],
-        ["backward", "10", "400ms", "66.1%", "10ms"],
-        ["forward", "10", "200ms", "33.1%", "10ms"],
-        ["data", "10", "5ms", "0.8%", "580ms"],
+    assert [line.split() for line in table_lines(cli("report", path)[1])[:3]] == [
+        ["backward", "66.1%", "40ms", "1ms", "10"],
+        ["forward", "33.1%", "20ms", "1ms", "10"],
+        ["data", "0.8%", "500us", "58ms", "10"],
     ]
 
 
@@ -130,7 +129,7 @@ def test_backward_layers_on_autograds_thread_are_shown_under_backward(cli):
     layer = span("fc.backward", 60.25, 60.75, tid=2), measurement(60.25, 2, device_ns=30 * MS)
     path = timed_loop("a", [GPU_BOUND], *layer)
     assert rows(analysis.load(path))["fc.backward"]["device_share"] == 30 / 60.5
-    first, second = cli("report", path)[1].splitlines()[3:5]
+    first, second = table_lines(cli("report", path)[1])[:2]
     assert (first[:8], second[:13], second.split()[2]) == ("backward", "  fc.backward", "30ms")
 
 

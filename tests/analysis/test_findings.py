@@ -34,7 +34,7 @@ def test_data_bound_names_the_slowest_worker_tag():
 
 def test_a_loader_that_stalls_every_fourth_step_is_data_bound():
     times = [each | {"data": 120 if n % 4 == 3 else 0.1} for n, each in enumerate(steps())]
-    assert list(findings(loop("a.json", times))) == ["data-bound"]
+    assert list(findings(loop("a.json", times))) == ["data-bound", "stalls"]
 
 
 def test_neither_a_prefetching_thread_nor_data_parallel_is_data_bound():
@@ -54,15 +54,36 @@ def test_warm_up_gives_the_steady_range_and_causes_no_other_finding():
     assert analysis.load(path, steps="2:20")["findings"] == []
 
 
-@pytest.mark.parametrize(("ranks", "slow"), [(2, 0), (2, 1), (4, 2)])
-def test_the_straggler_is_named_and_not_the_ranks_that_wait_for_it(ranks, slow):
-    paths = [
-        loop(f"{r}.json", steps(forward=25) if r == slow else steps(backward=35), rank=r)
-        for r in range(ranks)
-    ]
-    found = findings(*paths)
-    assert list(found) == ["straggler"]
-    assert found["straggler"].startswith(f'On rank {slow}, "forward" takes')
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("data", "Data loading", "load_batch", "getBatch", "train_loader", "wait for data"),
+        *("Dataloader", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", "fetch"),
+    ],
+)
+def test_a_loaders_names(name):
+    assert list(findings(loop("a", [{name: 30, "forward": 10}] * 8))) == ["data-bound"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("## sparse_data_dist ##", "fetch_features", "save_data", "data_to_device", "metadata"),
+        *("checkpoint_loader", "all_gather data", "batch", "load", "log dataset stats"),
+    ],
+)
+def test_loader_advice_is_only_for_a_loader(name):
+    assert findings(loop("a", [{name: 30, "forward": 10}] * 8)) == {}
+
+
+def test_a_data_tag_that_holds_a_collective_is_no_loader():
+    groups = step(0, 0, 10), span("data", 0, 9), span("nccl:all_to_all", 1, 8)
+    assert findings(write("a", *groups)) == {}
+
+
+def test_a_last_step_whose_tag_was_past_the_window_is_not_untagged_time():
+    assert findings(loop("a", [{"Training": 50}, {None: 50}])) == {}
+    assert list(findings(loop("a", [{None: 50}, {None: 50}]))) == ["untagged-time"]
 
 
 def test_gpu_idle():

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support import rows
-from traces import MS, annotation, kineto, profile, span, work
+from traces import MS, annotation, kineto, profile, span, table_lines, work
 from xprof_tags import analysis
 from xprof_tags.analysis import kernel_names
 
@@ -238,7 +238,7 @@ def test_backward_ranges_are_shown_under_each_tag_that_waited_for_them(cli):
         "net.backward": 28,
         "prefetch": 0,
     }
-    lines = cli("report", path)[1].splitlines()[3:8]
+    lines = table_lines(cli("report", path)[1])[:5]
     assert [(line[:14].rstrip(), line.split()[2]) for line in lines] == [
         ("actor", "20ms"),
         ("  net.backward", "19ms"),

@@ -29,9 +29,8 @@ def test_what_each_tag_leaves_and_which_sets_the_peak(cli):
         "backward": (-300 * MIB, None),
     }
     out = cli("report", path)[1]
-    assert (
-        '(GPU allocator): 500MiB after step 2; "forward/attention" sets the peak of 600MiB' in out
-    )
+    heading = '(GPU allocator): 500MiB after step 2; "forward/attention" sets the peak of 600MiB'
+    assert heading in " ".join(out.split())
     assert ["backward", "-100MiB", "-300MiB", "-"] in map(str.split, out.splitlines())
     assert "<title>step 2: 500MiB</title>" in cli("report", path, "--format", "html")[1]
 

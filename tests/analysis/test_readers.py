@@ -195,7 +195,7 @@ def test_a_closed_pipe_a_full_disk_and_an_ascii_terminal():
     assert run("sh", "-c", f"{command} --format json | head -1").stderr == ""
     if os.path.exists("/dev/full"):
         assert "No space left" in run("sh", "-c", f"{command} > /dev/full", code=2).stderr
-    assert "\\u5377\\u79ef 0" in run("sh", "-c", command, PYTHONIOENCODING="ascii").stdout
+    assert "\\u5377\\u79ef N" in run("sh", "-c", command, PYTHONIOENCODING="ascii").stdout
 
 
 def test_a_long_read_shows_progress_on_a_terminal_only(cli, monkeypatch):

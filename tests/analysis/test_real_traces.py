@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import rows
+from traces import table_lines
 from xprof_tags import analysis
 
 FILES = [
@@ -34,7 +35,8 @@ def test_the_right_answers_in_every_format(real_traces, name, cli):
     for form in ("csv", "html", "perfetto", "table"):
         code, out, _ = cli("report", real_traces / name, "--format", form)
         assert (code, bool(out)) == (0, True)
-    assert len(out.splitlines()) <= 50
+    assert len(out.splitlines()) <= 52
+    assert max(map(len, out.splitlines())) <= 80
 
 
 def test_mnist_is_data_bound_and_its_batches_can_be_its_steps(real_traces):
@@ -46,6 +48,15 @@ def test_mnist_is_data_bound_and_its_batches_can_be_its_steps(real_traces):
     backward = rows(report)["Epoch 2/Train/Batch/Backward pass"]
     assert backward["gpu_ns"] + backward["gpu_other_thread_ns"] == 25641470 + 230270170
     assert backward["kernels"]
+
+
+def test_mnists_batches_fold_into_one_row(real_traces, cli):
+    lines = [
+        line[:20].rstrip()
+        for line in cli("report", real_traces / "mnist_train.sqlite")[1].splitlines()
+    ]
+    assert [line for line in lines if "Batch" in line] == ["    Batch N"]
+    assert {"      Backward pass", "      Forward pass"} <= set(lines)
 
 
 def test_ranks_communication_and_a_busy_gpu(real_traces, cli):
@@ -91,13 +102,13 @@ def test_flash_attention_leads_and_not_the_copy_that_waits_for_it(real_traces, c
     tags = rows(analysis.load(path))
     assert tags["aten::to"]["span_share"] > 0.5 > 0.1 > tags["aten::to"]["device_share"]
     assert tags["FlashAttnFunc"]["device_share"] == pytest.approx(0.44, abs=0.01)
-    assert cli("report", path)[1].splitlines()[3].startswith("FlashAttnFunc ")
+    assert table_lines(cli("report", path)[1])[0].startswith("FlashAttnFunc ")
 
 
 def test_autograds_ranges_sit_under_the_backward_tag(real_traces, cli):
     path = real_traces / "kineto_ddp_train.json.gz"
     assert "nccl:all_reduce" in rows(analysis.load(path))
-    first, second = cli("report", path)[1].splitlines()[3:5]
+    first, second = table_lines(cli("report", path)[1])[:2]
     assert (first[:14], second[:17]) == ("## backward ##", "  nccl:all_reduce")
 
 

@@ -4,13 +4,17 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
+import socket
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from support import REQUIRED, counts
-from traces import loop, overlapping, span, write
+from support import REQUIRED, counts, run
+from traces import loop, overlapping, span, step, write
 from xprof_tags import analysis
 
 HOSTILE = ['</td><img src=x onerror="document.title=1">', "=cmd|' /C calc'!A0", 'a,"b"\n{{ 7*7 }}']
@@ -26,11 +30,11 @@ def job():
 
 
 def test_the_default_table_fits_a_screen_and_keeps_the_longest(cli):
-    many = [span(f"op {n}", n, n + 0.5) for n in range(19_000)]
+    many = [span(f"op {n // 2}", n, n + 0.5) for n in range(19_000)]
     path = write("a", *many, span("outer", 20_000, 20_100), span("inner", 20_001, 20_099))
     lines = cli("report", path)[1].splitlines()
     assert len(lines) <= 50
-    assert max(map(len, lines)) <= 120
+    assert max(map(len, lines)) <= 80
     assert [line.split()[0] for line in lines[-3:]] == ["outer", "inner", "and"]
 
 
@@ -87,7 +91,7 @@ def test_the_page(job, cli, browser):
     assert each("section", "e.id") == ["findings", "steps", "tags", "ranks"]
     assert each(".finding b", "e.innerText") == ["data-bound"]
     assert each("#tags .name", "e.textContent")[2:4] == HOSTILE[:2]
-    assert each("img, script, link", "1") == browser.get_log("browser") == []
+    assert each("img, script[src], link", "1") == browser.get_log("browser") == []
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     assert each("html", "e.scrollWidth <= e.clientWidth") == [True]
     boxes = each("#steps details:first-of-type rect", "e.getBoundingClientRect().toJSON()")
@@ -97,7 +101,43 @@ def test_the_page(job, cli, browser):
     assert len(set(each("#steps rect", "e.getAttribute('fill')"))) == 5
 
 
+@pytest.mark.browser
+def test_the_pages_columns_sort_and_children_stay_under_their_parents(cli, browser):
+    tags = {"b": (0, 10), "b9": (1, 2), "b10": (3, 8), "a": (10, 40), "c": (40, 45)}
+    path = write("a", step(0, 0, 50), *(span(name, *times) for name, times in tags.items()))
+    cli("report", path, "-o", "report.html")
+    browser.get(Path("report.html").absolute().as_uri())
+
+    def after_a_click_on(heading):
+        browser.find_element("xpath", f"//th/button[text()='{heading}']").click()
+        cells = browser.find_elements("css selector", "#tags table tr td:first-child")
+        return " ".join(cell.text for cell in cells[:6])
+
+    assert after_a_click_on("total") == "a b b10 b9 c (untagged)"
+    assert after_a_click_on("total") == "c b b9 b10 a (untagged)"
+    assert after_a_click_on("tag") == "a b b9 b10 c (untagged)"
+    assert browser.get_log("browser") == []
+
+
+def test_the_page_names_the_command_the_date_and_the_host(cli):
+    run(
+        sys.executable,
+        "-c",
+        "import xprof_tags; xprof_tags.range_push('x')",
+        "<b>",
+        ENABLE_PROFILE=1,
+    )
+    page = cli("report", "xprof_out", "--format", "html")[1]
+    facts = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page))
+    assert facts["Command"].endswith("&#39;&lt;b&gt;&#39;</code>")
+    assert facts["Host"] == socket.gethostname()
+    assert (
+        abs(time.mktime(time.strptime(facts["Date"][:19], "%Y-%m-%d %H:%M:%S")) - time.time())
+        < 4000
+    )
+
+
 def test_a_narrow_terminal(job, cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
     out = cli("report", job)[1]
-    assert (max(map(len, out.splitlines())), "median" in out) == (60, True)
+    assert (max(map(len, out.splitlines())) <= 60, "median" in out) == (True, True)

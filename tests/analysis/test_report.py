@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import counts, rows
-from traces import MS, loop, overlapping, span, step, write
+from traces import MS, loop, overlapping, span, step, table_lines, write
 from xprof_tags import analysis
 from xprof_tags.analysis.model import Names, Ranges
 from xprof_tags.analysis.tree import CallTree
@@ -47,10 +47,20 @@ def test_the_tree_self_time_shares_and_untagged_time(trace, cli):
     }
 
 
-def test_the_table(trace, cli):
-    lines = [line.split() for line in cli("report", trace)[1].splitlines()]
-    assert ["forward", "2", "120ms", "80ms", "60ms", "60ms", "78ms", "28.3ms", "60.0%"] in lines
-    assert ["(untagged)", "70ms", "35.0%"] in lines
+def test_the_table_leads_with_the_answer_and_leaves_detail_to_all(trace, cli):
+    out = cli("report", trace)[1]
+    assert out.splitlines()[:2] == [
+        "Rank 0 (nvtx): 2 steps (0 to 1), mean 100ms, median 100ms",
+        'The step\'s time goes to "forward" (60%) and untagged code (35%).',
+    ]
+    finding = out.split("\n\n")[1].splitlines()
+    assert finding[0].startswith("untagged-time: ")
+    assert all(line.startswith("    ") for line in finding[1:])
+    lines = [line.split() for line in table_lines(out)]
+    assert lines[0] == ["forward", "60.0%", "60ms", "2", "120ms", "60ms"]
+    assert lines[-1] == ["(untagged)", "35.0%", "35ms", "70ms"]
+    detail = table_lines(cli("report", trace, "--all")[1])[0].split()
+    assert detail[4:] == ["120ms", "80ms", "60ms", "60ms", "78ms", "28.3ms"]
 
 
 def test_statistics_are_of_single_calls():
@@ -79,6 +89,49 @@ def test_overlapping_ranges_are_never_parents_and_count_once_in_shares():
     assert counts(report) == {"loop": 1, "loop/task": 3}
     assert rows(report)["loop"]["self_ns"] == 1.5 * MS
     assert rows(report)["loop/task"]["step_share"] == 0.8
+
+
+def test_a_child_that_rounding_makes_end_late_is_still_a_child():
+    groups = span("outer", 0, 1), span("mid", 0.010, 0.510), span("leaf", 0.020, 0.511)
+    report = analysis.load(write("a", *groups, span("next", 0.510, 0.512)))
+    assert list(rows(report)) == ["outer", "outer/mid", "outer/mid/leaf", "outer/next"]
+    assert rows(report)["outer/mid"]["self_ns"] == 10_000
+
+
+def test_workers_are_counted_as_they_ran_at_once():
+    loop("out/a", [{"work": 10}] * 30)
+    for pid in range(6):
+        start = 100 * (pid // 2) + pid
+        write(f"out/w{pid}", span("decode", start, start + 50), worker=True, pid=10 + pid)
+    assert analysis.load("out")["ranks"][0]["workers"] == 2
+
+
+def test_calls_that_overlap_are_no_steps_and_no_loader(cli):
+    names = ("request", "fetch_features", "data")
+    path = write(
+        "a", *(overlapping(name, n / 10, 20 + n / 10) for n in range(30) for name in names)
+    )
+    for step_tag in (None, "request"):
+        report = analysis.load(path, step_tag=step_tag)
+        assert (report["steps"], report["findings"]) == (None, [])
+        assert [tag["span_share"] for tag in report["tags"]] == [1, 1, 1]
+    assert "29 of the 30 'request' ranges begin while another one runs" in report["warnings"][0]
+
+
+def test_recursion_and_a_rare_overlap_leave_the_steps_usable():
+    calls = [
+        span("call", 10 * n, 10 * n + 9) + span("call", 10 * n + 1, 10 * n + 2) for n in range(9)
+    ]
+    report = analysis.load(write("a", *calls), step_tag="call")
+    assert (report["steps"]["count"], report["warnings"]) == (9, [])
+    report = analysis.load(write("a", *calls, span("call", 3, 4, tid=2)), step_tag="call")
+    assert (report["steps"]["count"], "not counted as steps" in report["warnings"][0]) == (9, True)
+
+
+def test_overlapping_ranges_stay_out_of_the_plot():
+    tasks = [overlapping("task", 1, 9) for _ in range(3)]
+    report = analysis.load(write("a", step(0, 0, 10), span("work", 2, 8), *tasks))
+    assert [phase["name"] for phase in report["ranks"][0]["plot"]["phases"]] == ["work"]
 
 
 def test_names_lose_what_changes_from_call_to_call():
@@ -116,11 +169,11 @@ def test_names_stay_text_in_the_terminal(cli):
 @given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 8), st.integers(1, 2), st.booleans())))
 def test_nesting_agrees_with_brute_force(events):
     events.sort(key=lambda e: (e[2], e[0], -e[1], e[3]))
-    flat = [v for at, ms, tid, is_async in events for v in (at, at + ms, tid, 0, 0, 0, is_async)]
+    rows = [(at * MS, (at + ms) * MS, tid, 0, 0, 0, is_async) for at, ms, tid, is_async in events]
     names = Names()
     names.add("x")
     tree = CallTree(names)
-    parents = tree.add(Ranges.from_rows(flat), 0, False, "")[1].tolist()
+    parents = tree.add(Ranges.from_rows(rows), 0, False, "")[1].tolist()
     covered = set()
     for place, (at, ms, tid, _) in enumerate(events):
         enclosing = [
@@ -130,7 +183,7 @@ def test_nesting_agrees_with_brute_force(events):
         ]
         assert parents[place] == max(enclosing, default=-1)
         covered |= {(parents[place], moment) for moment in range(at, at + ms) if enclosing}
-    assert sum(tree.children_ns) == len(covered)
+    assert sum(tree.children_ns) == len(covered) * MS
 
 
 @pytest.mark.parametrize("shrink", [0, 1])

@@ -6,13 +6,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from xprof_tags.analysis import readers
 from xprof_tags.analysis.model import TraceError
 from xprof_tags.analysis.report import build_report
-from xprof_tags.analysis.steps import StepSelection, parse_span
-from xprof_tags.analysis.summary import summarize
+from xprof_tags.analysis.report_object import Report, read_summary
 
-__all__ = ["TraceError", "load"]
+__all__ = ["Report", "TraceError", "load"]
 
 
 def load(
@@ -52,7 +50,4 @@ def load(
         >>> {tag["name"]: tag["count"] for tag in report["tags"]}
         {'data': 3, 'forward': 3}
     """
-    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    selection = StepSelection(None if steps is None else parse_span(steps), step_tag)
-    trace = readers.read([os.fspath(path) for path in paths])
-    return build_report(summarize(trace, selection))
+    return build_report(read_summary(paths, steps, step_tag))

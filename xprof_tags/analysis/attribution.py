@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xprof_tags.analysis import intervals
 from xprof_tags.analysis.model import NONE, Kernels, Names, Ranges
 from xprof_tags.analysis.rows import NestedTimeline, Row, TopEntry
 
@@ -85,7 +86,9 @@ def add_kernels_and_operators(
             nested, kernels.thread, kernels.launch, kernels.name, kernels.end - kernels.start
         )
         operators = nested.timeline.operators
-        operators = operators.take(np.lexsort((-operators.end, operators.start, operators.thread)))
+        order = intervals.sort_order(operators.thread, operators.start, -operators.end)
+        if (order[1:] < order[:-1]).any():
+            operators = operators.take(order)
         operator_totals.add(
             nested, operators.thread, operators.host_time, operators.name, _self_times(operators)
         )
@@ -125,14 +128,15 @@ def _kernel_time_launched_in(ranges: Ranges, kernels: Kernels) -> Ints:
 
 def _self_times(operators: Ranges) -> Ints:
     """Return each operator's time outside those it called. They are sorted by thread and start."""
-    durations = (operators.end - operators.start).tolist()
-    ends, threads = operators.end.tolist(), operators.thread.tolist()
-    self_times = durations.copy()
-    callers: list[int] = []
-    for index, (end, thread) in enumerate(zip(ends, threads, strict=True)):
-        while callers and (ends[callers[-1]] < end or threads[callers[-1]] != thread):
-            callers.pop()
-        if callers:
-            self_times[callers[-1]] -= durations[index]
-        callers.append(index)
-    return np.maximum(np.array(self_times, np.int64), 0)
+    end, thread, durations = operators.end, operators.thread, operators.end - operators.start
+    # The caller is the nearest earlier operator that ends no sooner. If a candidate ends too soon,
+    # so does each operator that it skipped, and the next candidate is therefore its candidate.
+    caller = np.arange(len(operators)) - 1
+    caller[thread[caller] != thread] = -1
+    unresolved = np.flatnonzero((caller >= 0) & (end[caller] < end))
+    while len(unresolved):
+        candidate = caller[unresolved] = caller[caller[unresolved]]
+        unresolved = unresolved[(candidate >= 0) & (end[candidate] < end[unresolved])]
+    is_called = caller >= 0
+    in_callees = intervals.sum_by_group(caller[is_called], durations[is_called], len(operators))
+    return np.maximum(durations - in_callees, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ import numpy as np
 from xprof_tags.analysis.gpu_work import Activity
 from xprof_tags.analysis.intervals import concatenate
 from xprof_tags.analysis.rows import NestedTimeline, Row
+from xprof_tags.analysis.tree import Place
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
@@ -114,23 +116,46 @@ class Rank:
     def lacks_true_times(self) -> bool:
         return self.device is None and self.host_times_mislead
 
-    def row_at(self, path: tuple[str, ...]) -> Row | None:
+    def rows_in(self, place: Place) -> list[Row]:
+        """Return the trainers' rows that have this place."""
+        return [row for row in self.rows if row.key.place is place and not row.key.worker]
+
+    def count_workers(self) -> int:
+        """Count the workers that ran at once. A loader may start new ones for each epoch."""
+        spans: dict[object, tuple[int, int]] = {}
+        for worker in self.workers:
+            process, (start, end) = worker.timeline.process, worker.timeline.span
+            if end:
+                first, last = spans.get((process.host, process.pid), (start, end))
+                spans[process.host, process.pid] = min(first, start), max(last, end)
+        if not spans:
+            return min(len(self.workers), 1)
+        starts, ends = np.sort(np.array(list(spans.values())), axis=0).T
+        running = np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts, "left")
+        return int(running.max())
+
+    def row_at(self, path: tuple[str, ...], place: Place = Place.IN_STEPS) -> Row | None:
         """Return the trainers' row with this path."""
-        return self._rows_by_path.get(path)
+        return self._rows_by_path.get((path, place))
 
     @cached_property
-    def _rows_by_path(self) -> dict[tuple[str, ...], Row]:
-        return {row.key.path: row for row in self.rows if not row.key.worker}
+    def _rows_by_path(self) -> dict[tuple[tuple[str, ...], Place], Row]:
+        return {(row.key.path, row.key.place): row for row in self.rows if not row.key.worker}
+
+    @cached_property
+    def _workers_by_steps(self) -> dict[int, list[NestedTimeline]]:
+        """The workers, by the id of the table of steps that they share with their trainer."""
+        workers = defaultdict(list)
+        for worker in self.workers:
+            workers[id(worker.timeline.steps)].append(worker)
+        return workers
 
     def _host_times(self, row: Row) -> Ints:
         """Return the row's time in each of the rank's steps. Workers' times are added up."""
         times = []
         for trainer in self.trainers:
             steps = trainer.timeline.steps
-            if row.key.worker:
-                sources = [worker for worker in self.workers if worker.timeline.steps is steps]
-            else:
-                sources = [trainer]
+            sources = self._workers_by_steps[id(steps)] if row.key.worker else [trainer]
             source_times = [source.step_times(row.index) for source in sources]
             times.append(sum(source_times, np.zeros(len(steps), np.int64)))
         return concatenate(times)

@@ -1,4 +1,4 @@
-"""Builds the report as plain data. `--format json` prints it, and other renderers format it."""
+"""Builds the report as plain data. `--format json` prints it, and `analysis.load` returns it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from xprof_tags import colors
-from xprof_tags.analysis import findings, gpu, memory
+from xprof_tags.analysis import findings, gpu, memory, outside
+from xprof_tags.analysis.folding import fold
 from xprof_tags.analysis.model import Names
 from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.summary import Summary, fold_backward
+from xprof_tags.analysis.summary import Summary
 
 SCHEMA = 1
 _MAX_FUNCTIONS = 50
@@ -24,41 +25,39 @@ Data = dict[str, Any]
 
 def build_report(summary: Summary) -> Data:
     trace, has_gpu = summary.trace, summary.has_gpu
-    phase_colors = _assign_phase_colors(summary)
-    ranks = [_rank_entry(rank, trace.names, has_gpu, phase_colors) for rank in summary.ranks]
-    functions = sorted(trace.functions.items(), key=lambda item: -item[1].self_ns)
+    phase_colors = assign_phase_colors(summary.rows)
+    ranks = [rank_entry(rank, trace.names, has_gpu, phase_colors) for rank in summary.ranks]
+    passes = fold(summary)
     return {
         "schema": SCHEMA,
-        "steps": next((rank["steps"] for rank in ranks if rank["steps"]), None),
-        "tags": _tag_entries(summary, phase_colors),
+        "steps": _steps_of_lowest_rank(summary),
+        "passes": [
+            {"name": each.name, "steps": _steps_of_lowest_rank(each.summary)}
+            for each in passes
+            if each.name is not None
+        ],
+        "tags": [
+            tag_entry(row, rank, has_gpu, phase_colors)
+            for rank in summary.ranks
+            for row in rank.rows
+        ],
         "gpu": gpu.statistics(summary.timelines, trace.names) if has_gpu else None,
-        "findings": findings.find(summary),
+        "findings": [finding for each in passes for finding in findings.find(each)],
         "errors": errors(summary),
         "ranks": ranks,
-        "functions": [
-            {"name": name, "rank": rank, **vars(stats)}
-            for (rank, name), stats in functions[:_MAX_FUNCTIONS]
-        ],
+        "functions": functions(summary),
         "files": trace.files,
         "warnings": trace.warnings,
     }
 
 
-def build_display(summary: Summary) -> Data:
-    """Return what the table and the page show: the report, with `folded_tags` added.
-
-    These are the tags with the backward pass under the training thread's, and with each one's
-    `memory_mean_bytes`.
-    """
-    report, folded = build_report(summary), fold_backward(summary)
-    tags = (
-        report["tags"] if folded is summary else _tag_entries(folded, _assign_phase_colors(summary))
-    )
-    folded_tags = [
-        {**tag, "memory_mean_bytes": row.memory_mean_bytes}
-        for tag, row in zip(tags, folded.rows, strict=True)
+def functions(summary: Summary) -> list[Data]:
+    """Return the Python functions with the most self time."""
+    longest = sorted(summary.trace.functions.items(), key=lambda item: -item[1].self_ns)
+    return [
+        {"name": name, "rank": rank, **vars(stats)}
+        for (rank, name), stats in longest[:_MAX_FUNCTIONS]
     ]
-    return {**report, "folded_tags": folded_tags}
 
 
 def errors(summary: Summary) -> list[Data]:
@@ -71,9 +70,9 @@ def errors(summary: Summary) -> list[Data]:
     ]
 
 
-def _assign_phase_colors(summary: Summary) -> dict[str, str]:
+def assign_phase_colors(rows: list[Row]) -> dict[str, str]:
     """Give each uncoloured phase an unused colour, so that the plot can tell the phases apart."""
-    phases = [row for row in summary.rows if row.is_phase]
+    phases = [row for row in rows if row.is_phase]
     used = {row.color for row in phases}
     # The palette's first three colours are too bright to use unless the user asks for them.
     unused = [color for color in colors._VALUES[3:] if color not in used]
@@ -99,14 +98,7 @@ def row_identity(row: Row) -> Data:
     return {"name": row.name, "path": list(key.path), "rank": key.rank, "worker": key.worker}
 
 
-def _tag_entries(summary: Summary, phase_colors: dict[str, str]) -> list[Data]:
-    has_gpu = summary.has_gpu
-    return [
-        _tag_entry(row, rank, has_gpu, phase_colors) for rank in summary.ranks for row in rank.rows
-    ]
-
-
-def _tag_entry(row: Row, rank: Rank, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
+def tag_entry(row: Row, rank: Rank, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
     has_steps = rank.has_steps
     return {
         **row_identity(row),
@@ -171,25 +163,35 @@ def _device_entry(rank: Rank) -> Data | None:
     }
 
 
-def _rank_entry(rank: Rank, names: Names, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
+def _steps_entry(rank: Rank) -> Data | None:
+    if not rank.has_steps:
+        return None
+    host = rank.host
+    return {
+        "count": len(host.step_ns),
+        "total_ns": int(host.step_ns.sum()),
+        "mean_ns": float(host.step_ns.mean()),
+        "median_ns": float(np.median(host.step_ns)),
+        "untagged_ns": int(host.untagged_ns.sum()),
+        "outside_ns": outside.total_ns(rank),
+        "first": int(host.numbers.min()),
+        "last": int(host.numbers.max()),
+    }
+
+
+def _steps_of_lowest_rank(summary: Summary) -> Data | None:
+    return next((_steps_entry(rank) for rank in summary.ranks if rank.has_steps), None)
+
+
+def rank_entry(rank: Rank, names: Names, has_gpu: bool, phase_colors: dict[str, str]) -> Data:
     first_process = (rank.trainers or rank.workers)[0].timeline.process
     trainer_timelines = [trainer.timeline for trainer in rank.trainers]
-    steps = None
-    if rank.has_steps:
-        steps = {
-            "count": len(rank.host.step_ns),
-            "total_ns": int(rank.host.step_ns.sum()),
-            "mean_ns": float(rank.host.step_ns.mean()),
-            "median_ns": float(np.median(rank.host.step_ns)),
-            "untagged_ns": int(rank.host.untagged_ns.sum()),
-            "first": int(rank.host.numbers.min()),
-            "last": int(rank.host.numbers.max()),
-        }
+    steps = _steps_entry(rank)
     return {
         "rank": rank.number,
         "host": first_process.host,
         "backend": first_process.backend,
-        "workers": len({worker.timeline.process.pid for worker in rank.workers}),
+        "workers": rank.count_workers(),
         "cut_short": any(timeline.process.cut_short for timeline in trainer_timelines),
         "steps": steps,
         "host_times_only": rank.lacks_true_times,

@@ -44,6 +44,8 @@ class Row:
     parent: int | None = None
     #: Whether any of its calls ran on the training thread.
     on_training_thread: bool = False
+    #: Whether any of its calls were start/end ranges, during which the thread does other things.
+    is_async: bool = False
     #: The time of the kernels and CUDA graphs that its own thread launched inside it.
     gpu_ns: int = 0
     #: The time of the kernels that other threads launched while the training thread was in it.
@@ -81,6 +83,13 @@ class NestedTimeline:
         """Return the row's time in each of this timeline's steps."""
         ranges, steps = self.timeline.ranges.take(self.ranges_of(row)), self.timeline.steps
         return intervals.time_in_bins(ranges.start, ranges.end, steps.start, steps.end)
+
+    def outermost_tags(self) -> Mask:
+        """Return which of the training thread's ranges have no parent, or one around steps."""
+        timeline = self.timeline
+        is_outermost: Mask = np.r_[timeline.encloses_step, True][self.parent_range]
+        is_outermost &= timeline.ranges.thread == timeline.training_thread
+        return is_outermost & ~timeline.encloses_step
 
     def ranges_of(self, row: int) -> Ints:
         """Return the indexes of the row's ranges."""

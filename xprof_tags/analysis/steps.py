@@ -59,10 +59,9 @@ def find_steps(
     if len(profiler_steps):
         ranges = ranges.take(~is_profiler_step)
 
-    if step_tag is not None and all(names[index] != step_tag for index in used_names):
-        _rename_numbered_ranges(ranges, names, used_names, step_tag)
-    is_step = ranges.name == (NONE if step_tag is None else names.add(step_tag))
+    is_step = np.zeros(len(ranges), bool)
     if step_tag is not None:
+        is_step = _mark_step_ranges(ranges, names, step_tag)
         tagged = ranges.take(is_step)
         position = np.argsort(np.argsort(tagged.start, kind="stable"))
         steps = _as_steps(tagged, np.where(tagged.step == NONE, position, tagged.step))
@@ -73,6 +72,29 @@ def find_steps(
     else:
         steps = _as_steps(profiler_steps, number_of_name[profiler_steps.name])
     return ranges, steps, is_step
+
+
+def count_concurrent_calls(ranges: Ranges, names: Names, step_tag: str) -> tuple[int, int]:
+    """Count the tag's calls, and those that begin while another runs. Recursion doesn't count."""
+    ranges = ranges.take(np.lexsort((-ranges.end, ranges.start)))
+    calls = ranges.take(_mark_step_ranges(ranges, names, step_tag))
+    if not len(calls):
+        return 0, 0
+    latest_end = np.maximum.accumulate(calls.end)
+    # For each call but the first, the earlier one that ends last.
+    positions = np.where(calls.end == latest_end, np.arange(len(calls)), 0)
+    earlier, later = calls.take(np.maximum.accumulate(positions)[:-1]), calls.take(slice(1, None))
+    is_recursion = (later.thread == earlier.thread) & (later.is_async + earlier.is_async == 0)
+    return len(calls), int(((later.start < earlier.end) & ~is_recursion).sum())
+
+
+def _mark_step_ranges(ranges: Ranges, names: Names, step_tag: str) -> Mask:
+    """Return which ranges the tag names. It may rename them, in place."""
+    used_names = np.flatnonzero(np.bincount(ranges.name)).tolist()
+    if all(names[index] != step_tag for index in used_names):
+        _rename_numbered_ranges(ranges, names, used_names, step_tag)
+    is_step: Mask = ranges.name == names.add(step_tag)
+    return is_step
 
 
 def _numbers_in_names(pattern: re.Pattern[str], names: Names, used_names: list[int]) -> Ints:

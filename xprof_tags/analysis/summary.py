@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xprof_tags.analysis import attribution, caveats, device_time, folding, intervals, memory
+from xprof_tags.analysis import attribution, caveats, device_time, intervals, memory
 from xprof_tags.analysis.intervals import concatenate
 from xprof_tags.analysis.model import NONE, Trace
 from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.rows import NestedTimeline, Row
 from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.analysis.timeline import Timeline, build_timelines
-from xprof_tags.analysis.tree import CallTree
+from xprof_tags.analysis.tree import CallTree, Place
 
 
 @dataclass
@@ -33,10 +33,12 @@ class Summary:
         return [row for rank in self.ranks for row in rank.rows]
 
     @property
+    def nested_timelines(self) -> list[NestedTimeline]:
+        return [nested for rank in self.ranks for nested in (*rank.trainers, *rank.workers)]
+
+    @property
     def timelines(self) -> list[Timeline]:
-        return [
-            nested.timeline for rank in self.ranks for nested in (*rank.trainers, *rank.workers)
-        ]
+        return [nested.timeline for nested in self.nested_timelines]
 
 
 def summarize(trace: Trace, selection: StepSelection) -> Summary:
@@ -47,7 +49,7 @@ def summarize(trace: Trace, selection: StepSelection) -> Summary:
         process = timeline.process
         placed = tree.add(timeline.ranges, process.rank, process.worker, process.path)
         nested_timelines.append(NestedTimeline(timeline, *placed))
-    summary = _aggregate(trace, tree, nested_timelines)
+    summary = aggregate(trace, tree, nested_timelines)
     rows = summary.rows
     trace.warnings += caveats.of_ranks(summary.ranks)
     if not rows and not trace.functions:
@@ -60,23 +62,8 @@ def summarize(trace: Trace, selection: StepSelection) -> Summary:
     return summary
 
 
-def fold_backward(summary: Summary) -> Summary:
-    """Return the summary with the ranges of autograd's threads under the training thread's tags."""
-    unfolded = [nested for rank in summary.ranks for nested in (*rank.trainers, *rank.workers)]
-    folds = [folding.find(nested) for nested in unfolded]
-    if not any(folds):
-        return summary
-    tree = CallTree(summary.trace.names)
-    nested_timelines = []
-    for nested, fold in zip(unfolded, folds, strict=True):
-        timeline, process = nested.timeline, nested.timeline.process
-        parents, is_folded = fold or (nested.parent_range, None)
-        rows, _ = tree.add(timeline.ranges, process.rank, process.worker, process.path, parents)
-        nested_timelines.append(NestedTimeline(timeline, rows, nested.parent_range, is_folded))
-    return _aggregate(summary.trace, tree, nested_timelines)
-
-
-def _aggregate(trace: Trace, tree: CallTree, nested_timelines: list[NestedTimeline]) -> Summary:
+def aggregate(trace: Trace, tree: CallTree, nested_timelines: list[NestedTimeline]) -> Summary:
+    """Compute the statistics of the timelines, whose ranges have been added to the tree."""
     ranks: dict[int, Rank] = {}
     for nested in nested_timelines:
         process = nested.timeline.process
@@ -140,10 +127,10 @@ def _build_rows(tree: CallTree, nested_timelines: list[NestedTimeline]) -> list[
 
 
 def _add_shares_and_phases(rank: Rank, tree: CallTree) -> None:
-    """Set `share`, `is_phase` and `on_training_thread` on the rows of the rank's trainers."""
+    """Set the trainers' rows' `share`, `is_phase`, `on_training_thread` and `is_async`."""
     row_count = len(tree.keys)
     open_ns, measured_ns = np.zeros(row_count, np.int64), 0
-    inside_step, is_training = np.zeros(row_count, bool), np.zeros(row_count, bool)
+    inside_step, is_training, is_async = np.zeros((3, row_count), bool)
     for trainer in rank.trainers:
         timeline, ranges = trainer.timeline, trainer.timeline.ranges
         if rank.has_steps and not len(timeline.steps):
@@ -158,6 +145,7 @@ def _add_shares_and_phases(rank: Rank, tree: CallTree) -> None:
         measured_ns += int((end - start).sum())
         on_training_thread = ranges.thread == timeline.training_thread
         is_training[trainer.row_of_range[on_training_thread]] = True
+        is_async[trainer.row_of_range[ranges.is_async == 1]] = True
         inside_step[trainer.row_of_range[on_training_thread & ~timeline.encloses_step]] = True
     for trainer in rank.trainers:
         inside_step[trainer.row_of_range[trainer.timeline.encloses_step]] = False
@@ -166,4 +154,17 @@ def _add_shares_and_phases(rank: Rank, tree: CallTree) -> None:
             row.share = int(open_ns[row.index]) / measured_ns
             row.on_training_thread = bool(is_training[row.index])
             is_outermost = row.parent is None or not inside_step[row.parent]
-            row.is_phase = bool(inside_step[row.index] and is_outermost)
+            is_in_steps = inside_step[row.index] and row.key.place is Place.IN_STEPS
+            row.is_phase = bool(is_in_steps and is_outermost)
+            row.is_async = bool(is_async[row.index])
+    _keep_phases_apart(rank)
+
+
+def _keep_phases_apart(rank: Rank) -> None:
+    """Phases have to add up to the step, so start/end ranges are none if they overlap."""
+    phases = [row for row in rank.rows if row.is_phase]
+    if rank.has_steps and any(row.is_async for row in phases):
+        tagged_ns = (rank.host.step_ns - rank.host.untagged_ns).sum()
+        if sum(rank.host.of(row).sum() for row in phases) > 1.01 * tagged_ns:
+            for row in phases:
+                row.is_phase = not row.is_async

@@ -7,6 +7,7 @@ from typing import Any
 
 #: Control and format characters, surrogates, and line and paragraph separators.
 _UNSAFE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_MAX_NAME_WIDTH = 40
 
 
 def duration(ns: float | None) -> str:
@@ -38,9 +39,20 @@ def cut_middle(text: str, width: int) -> str:
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
 
 
+def quoted(*path: str) -> str:
+    """Quote a tag for a sentence, with the last two names of its path."""
+    return f'"{"/".join(cut_middle(name, _MAX_NAME_WIDTH) for name in path[-2:])}"'
+
+
 def join(items: list[str], word: str = "and") -> str:
     """Join items as in `a, b and c`."""
     return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def ordinal(number: int) -> str:
+    """Format a number as in `2nd` or `10th`."""
+    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{'th' if 11 <= number % 100 <= 13 else suffix}"
 
 
 def percent(share: float | None) -> str:

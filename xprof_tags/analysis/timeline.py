@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -22,13 +23,14 @@ from xprof_tags.analysis.model import (
     Trace,
     TraceError,
 )
-from xprof_tags.analysis.steps import StepSelection, find_steps
+from xprof_tags.analysis.steps import StepSelection, count_concurrent_calls, find_steps
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
 
 #: A framework's profiler has its own clock, so its ranges may stick out of a step by this much.
 _CLOCK_SKEW_NS = 50_000
+_NEVER = np.iinfo(np.int64).max
 
 
 @dataclass
@@ -48,7 +50,14 @@ class Timeline:
     names: Names
     #: Whether the steps are the ones that this library recorded, and not derived from ranges.
     has_recorded_steps: bool
-    #: The indexes of the ranges that `restrict_to` shortened.
+    #: For each step, the end of the time outside steps that follows it: the next step's start, or
+    #: the end of the window.
+    gap_end: Ints
+    #: The starts of all of the process's steps, whether they are selected or not.
+    all_step_starts: Ints
+    #: The start of its first range and the end of its last, before any steps were selected.
+    span: tuple[int, int]
+    #: The indexes of the ranges that `restricted` shortened.
     clipped: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @cached_property
@@ -96,22 +105,44 @@ class Timeline:
             return table.start, table.end
         return table.start.min(keepdims=True), table.end.max(keepdims=True)
 
-    def restrict_to(self, start: Ints, end: Ints) -> None:
-        """Drop the events that begin outside these intervals.
+    def around_steps(self) -> Mask:
+        """Return which ranges the training thread is in for whole steps, as for an epoch."""
+        is_around: Mask = self.encloses_step & (self.ranges.thread == self.training_thread)
+        is_around &= self.ranges.is_async == 0
+        return is_around
+
+    def ends_a_window(self) -> Mask:
+        """Return which steps are followed by the end of the recording, and not by another step."""
+        is_last: Mask = ~np.isin(self.gap_end, self.all_step_starts)
+        return is_last
+
+    def ends_a_stretch(self) -> Mask:
+        """Return which steps are the last of a window, or come before steps that were left out."""
+        is_last: Mask = self.gap_end < np.r_[self.steps.start[1:], _NEVER][: len(self.steps)]
+        return is_last
+
+    def restricted(self, steps: Steps, gap_end: Ints, start: Ints, end: Ints) -> Timeline:
+        """Return a copy with these steps, and with the events that begin in these intervals.
 
         Ranges that enclose a step are clipped instead, so that their children keep their paths.
         """
+        copy = replace(self, steps=steps, gap_end=gap_end)
+        copy._drop_events_outside(start, end)
+        return copy
+
+    def _drop_events_outside(self, start: Ints, end: Ints) -> None:
         ranges = self.ranges
         keep = intervals.contain(start, end, ranges.start)
         if self.encloses_step.any():
             enclosing = ranges.take(self.encloses_step)
             time_inside = intervals.time_in_bins(start, end, enclosing.start, enclosing.end)
             keep[self.encloses_step] = time_inside > 0
-        if not keep.all():
+        self.clipped = np.flatnonzero(np.isin(np.flatnonzero(keep), self.clipped))
+        if not keep.all() or self.encloses_step.any():
             self.ranges, self.encloses_step = ranges.take(keep), self.encloses_step[keep]
         if self.encloses_step.any() and len(start):
             sticks_out = (self.ranges.start < start[0]) | (self.ranges.end > end[-1])
-            self.clipped = np.flatnonzero(self.encloses_step & sticks_out)
+            self.clipped = np.union1d(self.clipped, np.flatnonzero(self.encloses_step & sticks_out))
             for edges in (self.ranges.start, self.ranges.end):
                 edges[self.encloses_step] = np.clip(edges[self.encloses_step], start[0], end[-1])
         self.kernels = self.kernels.take(intervals.contain(start, end, self.kernels.host_time))
@@ -122,23 +153,51 @@ class Timeline:
 
 def build_timelines(trace: Trace, selection: StepSelection) -> list[Timeline]:
     """Return a timeline for each process, with only the selected steps."""
-    timelines = [_build_timeline(process, trace, selection.tag) for process in trace.processes]
+    step_tag = _usable_step_tag(trace, selection.tag)
+    timelines = [_build_timeline(process, trace, step_tag) for process in trace.processes]
     step_numbers = np.concatenate([[], *(timeline.steps.number for timeline in timelines)])
-    _check_selection_matches(selection, step_numbers, trace.files)
-    if selection.tag is not None:
-        _warn_of_time_between_steps(timelines, selection.tag, trace)
-    trainers = [
-        _trainer_of(timeline, timelines) if timeline.process.worker else timeline
-        for timeline in timelines
-    ]
-    if selection.span is not None:
-        for timeline in timelines:
-            timeline.steps = timeline.steps.take(selection.includes(timeline.steps.number))
-    for timeline, trainer in zip(timelines, trainers, strict=True):
-        timeline.steps = trainer.steps
-        if selection.span is not None:
-            timeline.restrict_to(timeline.steps.start, timeline.steps.end)
+    _check_selection_matches(selection._replace(tag=step_tag), step_numbers, trace.files)
+    if step_tag is not None:
+        _warn_of_time_between_steps(timelines, step_tag, trace)
+    _give_workers_their_trainers_steps(timelines)
+    if selection.span is None:
+        return timelines
+    selected: dict[int, tuple[Steps, Ints]] = {}
+    for index, timeline in enumerate(timelines):
+        if id(timeline.steps) not in selected:  # Workers must go on sharing their trainer's steps.
+            selected[id(timeline.steps)] = _select_steps(timeline, selection)
+        steps, gap_end = selected[id(timeline.steps)]
+        timelines[index] = timeline.restricted(steps, gap_end, steps.start, gap_end)
     return timelines
+
+
+def _select_steps(timeline: Timeline, selection: StepSelection) -> tuple[Steps, Ints]:
+    """Return the selected steps, and their `gap_end`. Only the gaps between two of them count."""
+    steps = timeline.steps
+    is_selected = selection.includes(steps.number)
+    next_is_selected = np.r_[is_selected[1:], False][: len(steps)] & ~timeline.ends_a_stretch()
+    gap_end = np.where(next_is_selected, timeline.gap_end, steps.end)
+    return steps.take(is_selected), gap_end[is_selected]
+
+
+def _usable_step_tag(trace: Trace, step_tag: str | None) -> str | None:
+    """Return the tag, or else warn that its calls overlap too much to be steps."""
+    if step_tag is None:
+        return None
+    trainers = [process for process in trace.processes if not process.worker]
+    counts = [count_concurrent_calls(each.ranges, trace.names, step_tag) for each in trainers]
+    calls, concurrent = np.sum([(0, 0), *counts], axis=0).tolist()
+    if not concurrent:
+        return step_tag
+    problem = f"{concurrent:,} of the {calls:,} {step_tag!r} ranges begin while another one runs"
+    if 4 * concurrent < calls:
+        trace.warnings.append(f"{problem}, so they are not counted as steps.")
+        return step_tag
+    trace.warnings.append(
+        f"{problem}. Steps cannot overlap, so --step-tag is ignored. The row of {step_tag!r} has "
+        "the times of its calls."
+    )
+    return None
 
 
 def _check_selection_matches(selection: StepSelection, numbers: Ints, files: list[str]) -> None:
@@ -172,7 +231,7 @@ def _warn_of_time_between_steps(timelines: list[Timeline], step_tag: str, trace:
     if 2 * inside_ns < total_ns:
         trace.warnings.append(
             f"{1 - inside_ns / total_ns:.0%} of the time lies between the {step_tag!r} ranges, so "
-            "the shares and findings ignore it. Run the report without --step-tag to include it."
+            "the steps' shares leave it out. Run the report without --step-tag to include it."
         )
 
 
@@ -199,8 +258,7 @@ def _build_timeline(process: Process, trace: Trace, step_tag: str | None) -> Tim
         ranges = ranges.take(order)
     ranges, steps, is_step = find_steps(ranges, recorded_steps, trace.names, step_tag)
     steps = Steps.from_rows() if process.worker else _sorted_without_overlaps(steps)
-    next_step = np.searchsorted(steps.start, ranges.start, "right")
-    encloses_step = is_step | (np.r_[steps.end, np.iinfo(np.int64).max][next_step] <= ranges.end)
+    encloses_step = is_step | _find_enclosing_ranges(ranges, steps)
     thread = _find_training_thread(ranges, steps)
     has_recorded_steps = step_tag is None and len(recorded_steps) > 0
     return Timeline(
@@ -213,7 +271,47 @@ def _build_timeline(process: Process, trace: Trace, step_tag: str | None) -> Tim
         process.operators,
         trace.names,
         has_recorded_steps,
+        _find_gap_ends(process, ranges, steps, thread, is_tagged=step_tag is not None),
+        steps.start,
+        (int(ranges.start.min()), int(ranges.end.max())) if len(ranges) else (0, 0),
     )
+
+
+def _find_enclosing_ranges(ranges: Ranges, steps: Steps) -> Mask:
+    """Return which ranges contain a whole step."""
+    if not len(steps):
+        return np.zeros(len(ranges), bool)
+    next_step = np.searchsorted(steps.start, ranges.start, "right")
+    encloses: Mask = np.r_[steps.end, _NEVER][next_step] <= ranges.end
+    if encloses.any():
+        # A step lasts until the next one begins, so an epoch with a single step ends inside it.
+        is_epoch = np.isin(ranges.name, ranges.name[encloses & (ranges.is_async == 0)])
+        encloses |= is_epoch & (np.r_[steps.start, _NEVER][next_step] < ranges.end - _CLOCK_SKEW_NS)
+    return encloses
+
+
+def _find_gap_ends(
+    process: Process, ranges: Ranges, steps: Steps, thread: int | None, *, is_tagged: bool
+) -> Ints:
+    if not len(steps):
+        return steps.end
+    if len(process.windows):
+        window_start, window_end = intervals.merge(process.windows.start, process.windows.end)
+        middle = steps.start + (steps.end - steps.start) // 2
+        window = intervals.index_of(window_start, window_end, middle)
+        gap_end = np.minimum(np.r_[steps.start[1:], _NEVER], np.r_[window_end, NONE][window])
+        return np.where(gap_end > steps.end, gap_end, steps.end)
+    # Where step numbers jump, the profiler was off, unless the file is known to be one recording.
+    is_recorded = (np.diff(steps.number) == 1) | is_tagged | process.cut_short
+    last_end = int(steps.end[-1])
+    is_later = (ranges.start >= last_end) & (ranges.thread == thread)
+    if is_later.any():
+        # What follows the last step may be a step that the file doesn't have whole.
+        first = np.flatnonzero(is_later)[0]
+        in_steps = intervals.contain(steps.start, steps.end, ranges.start)
+        if ranges.name[first] not in ranges.name[in_steps]:
+            last_end = int(ranges.end[is_later].max())
+    return np.append(np.where(is_recorded, steps.start[1:], steps.end[:-1]), last_end)
 
 
 def _sorted_without_overlaps(steps: Steps) -> Steps:
@@ -250,15 +348,20 @@ def _find_training_thread(ranges: Ranges, steps: Steps) -> int | None:
     return int(threads[thread_ns.argmax()])
 
 
-def _trainer_of(worker: Timeline, timelines: list[Timeline]) -> Timeline:
-    """Return the trainer on the worker's rank that overlaps it most in time, or else the worker."""
-    rank, ranges = worker.process.rank, worker.ranges
-    trainers = [other for other in timelines if len(other.steps) and other.process.rank == rank]
-    if not trainers or not len(ranges):
-        return worker
-    start, end = int(ranges.start.min()), int(ranges.end.max())
-
-    def overlap_ns(trainer: Timeline) -> int:
-        return min(end, int(trainer.steps.end[-1])) - max(start, int(trainer.steps.start[0]))
-
-    return max(trainers, key=overlap_ns)
+def _give_workers_their_trainers_steps(timelines: list[Timeline]) -> None:
+    """A worker's trainer is the one on its rank that overlaps it most in time."""
+    trainers: dict[int, list[Timeline]] = defaultdict(list)
+    for timeline in timelines:
+        if len(timeline.steps):
+            trainers[timeline.process.rank].append(timeline)
+    spans = {
+        rank: np.array([(each.steps.start[0], each.steps.end[-1]) for each in of_rank]).T
+        for rank, of_rank in trainers.items()
+    }
+    for worker in timelines:
+        rank = worker.process.rank
+        if worker.process.worker and rank in spans and len(worker.ranges):
+            (start, end), (their_start, their_end) = worker.span, spans[rank]
+            overlap_ns = np.minimum(end, their_end) - np.maximum(start, their_start)
+            trainer = trainers[rank][overlap_ns.argmax()]
+            worker.steps, worker.gap_end = trainer.steps, trainer.gap_end

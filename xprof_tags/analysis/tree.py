@@ -6,6 +6,7 @@ There is one row for each path of names on each rank. A rank's workers have sepa
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,18 @@ if TYPE_CHECKING:
 
 #: Nesting is limited because the paths take memory in proportion to the square of the depth.
 MAX_DEPTH = 2_000
+#: Some profilers round starts and durations to microseconds, so a child may end after its parent.
+_ROUNDING_NS = 2_000
+
+
+class Place(IntEnum):
+    """Where a range is, relative to the steps. Only folded rows are told apart by it."""
+
+    IN_STEPS = 0
+    #: On the training thread, between steps or before the first one.
+    OUTSIDE_STEPS = 1
+    #: On the training thread and around whole steps, as an epoch is.
+    AROUND_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,7 @@ class RowKey:
     rank: int
     worker: bool
     path: tuple[str, ...]
+    place: Place = Place.IN_STEPS
 
 
 class CallTree:
@@ -38,8 +52,8 @@ class CallTree:
         #: For each row, the time during its calls in which at least one child was open.
         self.children_ns: list[int] = []
         self._names = names
-        #: For each rank and worker flag, the top-level rows by the index of their name.
-        self._roots: dict[tuple[int, bool], dict[int, int]] = {}
+        #: For each rank, worker flag and place, the top-level rows by the index of their name.
+        self._roots: dict[tuple[int, bool, Place], dict[int, int]] = {}
         #: For each row, its children by the index of their name.
         self._children: list[dict[int, int]] = []
 
@@ -50,45 +64,68 @@ class CallTree:
         worker: bool,
         file_path: str,
         parent_range: Ints | None = None,
+        places: Ints | None = None,
     ) -> tuple[Ints, Ints]:
         """Add one process's ranges, which are sorted by thread and start, parents first.
 
         Returns each range's row, and the index of each range's parent range or -1. The parents
-        are found from the ranges' times, unless `parent_range` gives them.
+        are found from the ranges' times, unless `parent_range` gives them. `places` has the
+        `Place` of each top-level range.
         """
         if parent_range is None:
-            parent_range = _find_parents(ranges, file_path)
+            parent_range = find_parents(ranges, file_path)
         depth = _find_depths(parent_range, file_path)
         name_count = len(self._names)
         # The extra last element is what a parent index of -1 looks up. It means "no row".
         rows = np.zeros(len(ranges) + 1, np.int64)
         rows[-1] = -1
-        roots = self._roots.setdefault((rank, worker), {})
         by_depth = np.argsort(depth.astype(np.int16), kind="stable")
         for level in np.split(by_depth, np.cumsum(np.bincount(depth))[:-1]):
-            # Pack the parent's row and the name into one integer, to find the distinct pairs.
-            packed = (rows[parent_range[level]] + 1) * name_count + ranges.name[level]
+            is_top = not len(level) or parent_range[level[0]] < 0
+            # Pack the parent's row, or at the top the place, and the name into one integer, to
+            # find the distinct pairs.
+            packed = ranges.name[level]
+            if not is_top:
+                packed += rows[parent_range[level]] * name_count
+            elif places is not None:
+                packed += places[level] * name_count
             pairs, first_seen, pair_index = _unique(packed)
             row_of_pair = np.zeros(len(pairs), np.int64)
             for pair in np.argsort(first_seen).tolist():
-                parent_plus_one, name = divmod(int(pairs[pair]), name_count)
-                parent = parent_plus_one - 1 if parent_plus_one else None
-                siblings = roots if parent is None else self._children[parent]
-                if name not in siblings:
-                    siblings[name] = self._new_row(parent, name, rank, worker)
-                row_of_pair[pair] = siblings[name]
+                above, name = divmod(int(pairs[pair]), name_count)
+                if is_top:
+                    row_of_pair[pair] = self._top_row(name, rank, worker, Place(above))
+                else:
+                    row_of_pair[pair] = self._child_row(name, above)
             rows[level] = row_of_pair[pair_index]
-        nested = by_depth[depth[by_depth] > 0]
-        children_ns_of_range = intervals.union_by_group(
-            parent_range[nested], ranges.start[nested], ranges.end[nested], len(ranges)
-        )
-        added_ns = intervals.sum_by_group(rows[:-1], children_ns_of_range, len(self.keys))
-        self.children_ns = (np.array(self.children_ns, np.int64) + added_ns).tolist()
+        self._add_children_time(ranges, rows[:-1], parent_range, by_depth[depth[by_depth] > 0])
         return rows[:-1], parent_range
 
-    def _new_row(self, parent: int | None, name: int, rank: int, worker: bool) -> int:
-        parent_path = () if parent is None else self.keys[parent].path
-        self.keys.append(RowKey(rank, worker, (*parent_path, self._names[name])))
+    def _add_children_time(self, ranges: Ranges, rows: Ints, parents: Ints, nested: Ints) -> None:
+        if not len(nested):
+            return
+        parents = parents[nested]
+        end = np.minimum(ranges.end[nested], ranges.end[parents])
+        range_ns = intervals.union_by_group(parents, ranges.start[nested], end, len(ranges))
+        row_ns = intervals.sum_by_group(rows, range_ns, 0)
+        for row in np.flatnonzero(row_ns).tolist():
+            self.children_ns[row] += int(row_ns[row])
+
+    def _top_row(self, name: int, rank: int, worker: bool, place: Place) -> int:
+        siblings = self._roots.setdefault((rank, worker, place), {})
+        if name not in siblings:
+            siblings[name] = self._new_row(RowKey(rank, worker, (self._names[name],), place), None)
+        return siblings[name]
+
+    def _child_row(self, name: int, parent: int) -> int:
+        siblings, above = self._children[parent], self.keys[parent]
+        if name not in siblings:
+            key = RowKey(above.rank, above.worker, (*above.path, self._names[name]), above.place)
+            siblings[name] = self._new_row(key, parent)
+        return siblings[name]
+
+    def _new_row(self, key: RowKey, parent: int | None) -> int:
+        self.keys.append(key)
         self.parents.append(parent)
         self.children_ns.append(0)
         self._children.append({})
@@ -113,13 +150,14 @@ def _too_deep_error(file_path: str) -> TraceError:
     )
 
 
-def _find_parents(ranges: Ranges, file_path: str) -> Ints:
+def find_parents(ranges: Ranges, file_path: str) -> Ints:
     """For each range, find the nearest earlier one on its thread that contains it, or -1."""
     # The first candidate is the previous range that can be a parent.
     eligible = np.where(ranges.is_async, -1, np.arange(len(ranges)))
     parent: Ints = np.r_[-1, np.maximum.accumulate(eligible)][:-1]
     parent[ranges.thread[parent] != ranges.thread] = -1
-    required_end = np.maximum(ranges.end, ranges.start + 1)
+    slack = np.clip((ranges.end - ranges.start - 1) // 2, 0, _ROUNDING_NS)
+    required_end = np.maximum(ranges.end - slack, ranges.start + 1)
     # If a candidate ends too early, so does every range that it skipped in its own search. The
     # next candidate is therefore the candidate's candidate.
     unresolved = np.flatnonzero((parent >= 0) & (ranges.end[parent] < required_end))

@@ -6,14 +6,13 @@ import argparse
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from typing import TextIO
 
-from xprof_tags.analysis import readers
-from xprof_tags.analysis.model import TraceError
+from xprof_tags.analysis import output, readers
+from xprof_tags.analysis.display import build_display
 from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.report import Data, build_display
+from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.steps import Span, StepSelection, parse_span
 from xprof_tags.analysis.summary import Summary, summarize
 from xprof_tags.analysis.text import pluralize, visible
@@ -40,18 +39,13 @@ def add_report_arguments(parser: argparse.ArgumentParser, *formats: str) -> None
         "--format", choices=formats, help="output format (default: FILE's extension, or table)"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of stdout")
-    parser.add_argument(
-        "--all", action="store_true", help="show every tag and rank, not only what fits a screen"
-    )
+    parser.add_argument("--all", action="store_true", help="show every tag, rank and statistic")
     parser.set_defaults(formats=formats)
 
 
 def output_format(arguments: argparse.Namespace) -> str:
     """Return `--format`, or else the format that the output file's extension names, or a table."""
-    if arguments.format:
-        return str(arguments.format)
-    extension = os.path.splitext(arguments.output or "")[1][1:].lower()
-    return extension if extension in arguments.formats else "table"
+    return arguments.format or output.format_of(arguments.output or "", arguments.formats)
 
 
 def say(message: str) -> None:
@@ -64,7 +58,7 @@ def print_warnings(warnings: list[str]) -> None:
         say(f"warning: {warning}")
     if len(warnings) > _MAX_WARNINGS:
         hidden = pluralize(len(warnings) - _MAX_WARNINGS, "more warning")
-        say(f"Use --format json to see {hidden}.")
+        say(f"The JSON has {hidden}.")
 
 
 def read_summary(paths: list[str], selection: StepSelection) -> Summary:
@@ -95,36 +89,8 @@ def write_output(path: str | None, inputs: list[str], render: Callable[[TextIO],
     """Call `render` with the output file or stdout. It refuses to overwrite one of `inputs`."""
     if path is None or path == "-":
         render(sys.stdout)
-        return
-    if os.path.exists(path) and any(os.path.samefile(path, trace) for trace in inputs):
-        raise TraceError(
-            f"{path}: This file is one of the input traces, so it was not overwritten. Give -o "
-            "another path."
-        )
-    try:
-        with _open_atomically(path) as out:
-            render(out)
-    except OSError as error:
-        raise TraceError(f"{path}: The file cannot be written ({error.strerror}).") from None
-
-
-@contextmanager
-def _open_atomically(path: str) -> Iterator[TextIO]:
-    """Open a temporary file that replaces `path` only once it has been written in full."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        # A pipe or a device must not be replaced, so it is written directly.
-        with open(path, "w", encoding="utf-8", errors="backslashreplace") as out:
-            yield out
-        return
-    target = os.path.realpath(path)
-    temporary = f"{target}.{os.getpid()}.part"
-    try:
-        with open(temporary, "w", encoding="utf-8", errors="backslashreplace") as out:
-            yield out
-        os.replace(temporary, target)
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
+    else:
+        output.write_file(path, inputs, render)
 
 
 def show(folder: str) -> Data:

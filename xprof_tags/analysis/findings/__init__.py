@@ -8,35 +8,48 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from xprof_tags.analysis.findings import gpu, memory, timing
+from xprof_tags.analysis.findings import changes, gpu, memory, straggler, timing
 from xprof_tags.analysis.findings.base import Problem
+from xprof_tags.analysis.folding import Pass
 from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.summary import Summary
 
 
-def find(summary: Summary) -> list[dict[str, Any]]:
-    """Return the report's findings: each kind at most once, for the rank where it is worst."""
-    ranks = [rank for rank in summary.ranks if rank.trainers]
-    rules: dict[str, Callable[[Rank], Iterator[Problem]]] = {
-        "data-bound": timing.data_bound,
-        "straggler": lambda rank: timing.straggler(rank, ranks),
-        "gpu-idle": gpu.idle,
-        "exposed-communication": gpu.exposed_communication,
-        "untagged-time": timing.untagged_time,
-        "warm-up": timing.warm_up,
-        "memory-growth": memory.growth,
+def find(folded: Pass) -> list[dict[str, Any]]:
+    """Return a pass's findings: each kind at most once, for the rank where it is worst."""
+    ranks = [rank for rank in folded.summary.ranks if rank.trainers]
+
+    def on_each_rank(rule: Callable[[Rank], Iterator[Problem]]) -> list[tuple[Problem, int]]:
+        return [(problem, rank.number) for rank in ranks for problem in rule(rank)]
+
+    def others(rank: Rank) -> list[Rank]:
+        return [other for other in ranks if other is not rank]
+
+    problems = {
+        "slowdown": on_each_rank(lambda rank: changes.slowdown(rank, others(rank))),
+        "data-bound": on_each_rank(timing.data_bound),
+        "straggler": list(straggler.find(ranks)),
+        "stalls": on_each_rank(lambda rank: changes.stalls(rank, others(rank))),
+        "outside-steps": on_each_rank(timing.outside_steps),
+        "gpu-idle": on_each_rank(gpu.idle),
+        "exposed-communication": on_each_rank(gpu.exposed_communication),
+        "untagged-time": on_each_rank(timing.untagged_time),
+        "warm-up": on_each_rank(timing.warm_up),
+        "memory-growth": on_each_rank(memory.growth),
     }
     findings = []
-    for finding_id, rule in rules.items():
-        problems = [(problem, rank.number) for rank in ranks for problem in rule(rank)]
-        if not problems:
+    for finding_id, found in problems.items():
+        if not found:
             continue
-        worst, rank_number = max(problems, key=lambda item: item[0].severity)
-        if len(ranks) > 1:
-            evidence = f"On rank {rank_number}, {worst.evidence}"
-        else:
-            evidence = worst.evidence[0].upper() + worst.evidence[1:]
+        worst, rank_number = max(found, key=lambda item: item[0].severity)
+        where = [f"on rank {rank_number}"] * (len(ranks) > 1)
+        where += [f"in the {folded.name}"] * (folded.name is not None)
+        evidence = ", ".join([*where, worst.evidence])
         findings.append(
-            {"id": finding_id, "evidence": evidence, "advice": worst.advice, "rank": rank_number}
+            {
+                "id": finding_id,
+                "evidence": evidence[0].upper() + evidence[1:],
+                "advice": worst.advice,
+                "rank": rank_number,
+            }
         )
     return findings

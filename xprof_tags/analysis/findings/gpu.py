@@ -9,12 +9,12 @@ from xprof_tags.analysis import gpu
 from xprof_tags.analysis.findings.base import MIN_COST_NS, Problem, after_warm_up, gain, whole
 from xprof_tags.analysis.gpu_work import Activity
 from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.text import cut_middle, join, percent
+from xprof_tags.analysis.text import join, percent, quoted
+from xprof_tags.analysis.tree import Place
 
 _MAX_TAGS_NAMED = 3
 #: A tag is named if it has this fraction of the lost time.
 _MIN_PART = 0.1
-_MAX_NAME_WIDTH = 40
 
 
 def idle(rank: Rank) -> Iterator[Problem]:
@@ -66,21 +66,19 @@ def _where(rank: Rank, activity: Activity) -> str:
     by_label: Counter[str] = Counter()
     #: For each row, the time of the named rows below it. None stands for the whole step.
     named_ns: Counter[int | None] = Counter()
-    for row in reversed(rank.rows):  # Children come first.
+    for row in reversed(rank.rows_in(Place.IN_STEPS)):  # Children come first.
         explained_ns = named_ns[row.index]
         if row.on_training_thread and (row.device_ns or 0) >= min_ns:
             row_ns = int(times.of(row, activity)[steady].sum())
             if row_ns - explained_ns >= min_ns:
-                names = (cut_middle(name, _MAX_NAME_WIDTH) for name in row.key.path[-2:])
-                by_label[f'in "{"/".join(names)}"'] += row_ns - explained_ns
+                by_label[f"in {quoted(*row.key.path)}"] += row_ns - explained_ns
                 explained_ns = row_ns
         named_ns[row.parent] += explained_ns
     if rank.has_steps:
         phases = [row for row in rank.rows if row.is_phase]
         untagged_ns = lost_ns - sum(int(times.of(row, activity)[steady].sum()) for row in phases)
-        # A range around the steps may have been named for this time already.
-        if min(untagged_ns, lost_ns - named_ns[None]) >= min_ns:
-            by_label["outside all tags"] = min(untagged_ns, lost_ns - named_ns[None])
+        if untagged_ns >= min_ns:
+            by_label["outside all tags"] = untagged_ns
     total_ns = int(times.step_ns[steady].sum())
     places = [
         f"{percent(part_ns / total_ns)} {label}"

@@ -63,8 +63,7 @@ def _unbroken_runs(trainer: NestedTimeline, used: Ints) -> list[Ints]:
     """Return the indexes of each long run of measured steps. Memory may grow between windows."""
     timeline = trainer.timeline
     steps = np.flatnonzero(used != NONE)
-    window = np.searchsorted(np.sort(timeline.process.windows.end), timeline.steps.start[steps])
-    breaks = np.flatnonzero((np.diff(steps) != 1) | (np.diff(window) != 0)) + 1
+    breaks = np.flatnonzero((np.diff(steps) != 1) | timeline.ends_a_window()[steps[:-1]]) + 1
     return [run for run in np.split(steps, breaks) if len(run) >= _MIN_STEPS]
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from xprof_tags.analysis import outside
+from xprof_tags.analysis.findings import tag_names
 from xprof_tags.analysis.findings.base import (
     MIN_COST_NS,
     Problem,
@@ -17,17 +18,16 @@ from xprof_tags.analysis.findings.base import (
     whole,
 )
 from xprof_tags.analysis.gpu_work import Activity
-from xprof_tags.analysis.kernel_names import COMMUNICATION
 from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.text import duration, percent, pluralize
+from xprof_tags.analysis.text import duration, join, percent, pluralize, quoted
+from xprof_tags.analysis.tree import Place
 
-#: The names of tags that load data.
-_DATA_TAG = re.compile(
-    r"(?<![a-z])(data(.?load(er|ing)?|set)?|loader|fetch|(get|next|load).?batch)(?![a-z])", re.I
+_MAX_TAGS_NAMED = 3
+_LOADER_ADVICE = (
+    "Give the loader more workers, or cache what it prepares. "
+    "annotate(transforms, recursive=True) shows which part is slow."
 )
-#: The names of tags in which a rank waits for the other ranks.
-_WAITING_TAG = re.compile(f"{COMMUNICATION.pattern}|gloo|c10d|barrier|broadcast|sync", re.I)
 
 
 def data_bound(rank: Rank) -> Iterator[Problem]:
@@ -35,12 +35,14 @@ def data_bound(rank: Rank) -> Iterator[Problem]:
     if rank.lacks_true_times:
         return
     times = rank.times
-    for row in rank.rows:
-        # A prefetching thread can be busy all the time without delaying the step.
-        if not row.on_training_thread or not _DATA_TAG.search(row.name):
+    for row in rank.rows_in(Place.IN_STEPS):
+        # A prefetching thread or task can be busy all the time without delaying the step.
+        if not row.on_training_thread or row.is_async:
             continue
         share = times.share(row) or 0
-        if share >= 0.1 and len(times.step_ns):
+        if share < 0.1 or not tag_names.is_loader(row.name):
+            continue
+        if len(times.step_ns):
             # Kernels that the tag launches are work, which a faster loader would not shorten.
             share = share_after_warm_up(rank, times.of(row, Activity.IDLE | Activity.COPY))
         if share < 0.3 or row.total_ns < MIN_COST_NS:
@@ -48,13 +50,15 @@ def data_bound(rank: Rank) -> Iterator[Problem]:
         evidence = f'waiting in "{row.name}" takes {percent(share)} of {whole(rank)}.'
         path = row.key.path
         worker_rows = [other for other in rank.rows if other.key.worker]
-        subtree = [other for other in rank.rows if other.key.path[: len(path)] == path]
+        subtree = [
+            other for other in rank.rows_in(Place.IN_STEPS) if other.key.path[: len(path)] == path
+        ]
+        waits = [other.self_ns for other in subtree if tag_names.waits_for_ranks(other.name)]
+        if 2 * sum(waits) > row.total_ns:
+            continue
         slowest = max(worker_rows or subtree, key=lambda other: other.self_ns)
-        if not worker_rows and _DATA_TAG.search(slowest.name):
-            advice = (
-                "Give the loader more workers, or cache what it prepares. "
-                "annotate(transforms, recursive=True) shows which part is slow."
-            )
+        if not worker_rows and tag_names.is_loader(slowest.name):
+            advice = _LOADER_ADVICE
         else:
             kind = "worker tag" if worker_rows else "tag in it"
             per_call = duration(slowest.self_ns / slowest.count)
@@ -66,9 +70,18 @@ def data_bound(rank: Rank) -> Iterator[Problem]:
 def untagged_time(rank: Rank) -> Iterator[Problem]:
     if rank.lacks_true_times or not rank.has_steps:
         return
-    share = share_after_warm_up(rank, rank.times.untagged_ns)
+    times, steady = rank.times, after_warm_up(rank)
+    # A loop that raises its index between `profile_setup` and `profile_tag` has no tag in the
+    # window's last step, because that tag's step is past the window.
+    is_last = np.concatenate([each.timeline.ends_a_stretch() for each in rank.trainers])
+    is_bare = (rank.host.untagged_ns == rank.host.step_ns) & (rank.host.step_ns > 0)
+    counts = ~(is_last & is_bare & ~is_bare.all())[times.covered][steady]
+    untagged_ns, step_ns = times.untagged_ns[steady][counts], times.step_ns[steady][counts]
+    if not step_ns.any() or untagged_ns.mean() < MIN_COST_NS:
+        return
+    share = min(float(untagged_ns.sum() / step_ns.sum()), 1)
     if share >= 0.25:
-        per_step = duration(float(rank.times.untagged_ns[after_warm_up(rank)].mean()))
+        per_step = duration(float(untagged_ns.mean()))
         yield Problem(
             share,
             f"{percent(share)} of the step ({per_step}) is outside all tags."
@@ -97,65 +110,54 @@ def warm_up(rank: Rank) -> Iterator[Problem]:
         )
 
 
-def straggler(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
-    """Find the first phase that is slower on this rank than on the others.
-
-    The other ranks wait for a straggler in a later phase, and so look slow there. The earlier a
-    phase comes in the step, the higher its severity, so that the cause is reported and not the
-    effect.
-    """
-    times = rank.times
-
-    def is_comparable(other: Rank) -> bool:
-        has_true_times = not other.lacks_true_times and other.times.clock == times.clock
-        return has_true_times and len(other.times.numbers) >= 3
-
-    others = [other for other in ranks if other is not rank and is_comparable(other)]
-    if not others or not is_comparable(rank):
+def outside_steps(rank: Rank) -> Iterator[Problem]:
+    """Find much time that is in no step. After a window's last step, only tags count."""
+    if rank.lacks_true_times or not rank.has_steps:
         return
-    step_ns = float(np.median(times.step_ns))
-    min_excess_ns = max(MIN_COST_NS, 0.1 * step_ns)
+    if outside.total_ns(rank) < MIN_COST_NS * len(rank.host.step_ns) and rank.device is None:
+        return
+    parts = _outside_parts(rank)
+    outside_ns = sum(part_ns for _, part_ns in parts)
+    step_count = len(rank.host.step_ns)
+    share = outside_ns / max(outside_ns + rank.times.step_ns.mean() * step_count, 1)
+    if share < 0.2 or outside_ns < MIN_COST_NS * step_count:
+        return
+    largest = sorted(parts, key=lambda part: -part[1])[:_MAX_TAGS_NAMED]
+    places = [
+        f"{duration(part_ns)} " + (f"in {quoted(row.name)}" if row else "in no tag")
+        for row, part_ns in largest
+        if part_ns >= 0.1 * outside_ns or row is largest[0][0]
+    ]
+    row = largest[0][0]
+    if row is None:
+        advice = "Tag the code that runs between steps, such as evaluation and checkpoints."
+    elif tag_names.is_loader(row.name):
+        advice = _LOADER_ADVICE
+    else:
+        advice = f"Run {quoted(row.name)} less often, shorten it, or move it to the background."
+    yield Problem(
+        share,
+        f"{percent(share)} of the time is outside the steps, with {join(places)}."
+        + gain(share, "the run"),
+        advice,
+    )
 
-    def compare_with_others(row: Row) -> tuple[float, float]:
-        """Return the row's excess time per step, or 0 if unclear, and its time on other ranks."""
-        their_quartiles = [
-            other.times.quartiles(theirs)
-            for other in others
-            if (theirs := other.row_at(row.key.path)) and other.times.share(theirs) is not None
+
+def _outside_parts(rank: Rank) -> list[tuple[Row | None, float]]:
+    """Return the time outside steps of each top-level tag, and of none, on the rank's clock."""
+    rows = [row for row in rank.rows_in(Place.OUTSIDE_STEPS) if row.parent is None]
+    rows = sorted(rows, key=lambda row: -row.total_ns)[:20]
+    host_ns = [float(outside.after_each_step(rank, row).sum()) for row in rows]
+    untagged_ns = float(outside.after_each_step(rank, None)[~outside.ends_a_window(rank)].sum())
+    tagged_ns = host_ns
+    if rank.device is not None:
+        # On the host, this time may be a wait for the steps' work. Over a whole window, though,
+        # the device's clock and the host's advance alike.
+        tagged_ns = [
+            (row.device_ns or 0) * part_ns / max(row.total_ns, 1)
+            for row, part_ns in zip(rows, host_ns, strict=True)
         ]
-        if not their_quartiles or _WAITING_TAG.search(row.name) or row.key.worker:
-            return 0, 0
-        lower_quartile, median, _ = times.quartiles(row)
-        _, their_median, their_upper_quartile = np.median(their_quartiles, axis=0).tolist()
-        is_clearly_slower = (
-            lower_quartile > their_upper_quartile
-            and median > 1.25 * their_median
-            and median - their_median >= min_excess_ns
-        )
-        return median - their_median if is_clearly_slower else 0, their_median
-
-    large_rows = [row for row in rank.rows if (times.share(row) or 0) >= 0.05]
-    phases = [row for row in rank.rows if row.is_phase]
-    for position, phase in enumerate(phases):
-        if (times.share(phase) or 0) < 0.05:
-            continue
-        excess_ns, their_ns = compare_with_others(phase)
-        if not excess_ns:
-            continue
-        # Descend into each child that explains most of the excess. Parents come before their
-        # children in the list, so one pass reaches the deepest such row.
-        cause = phase
-        for row in large_rows:
-            if row.parent == cause.index:
-                child_excess_ns, child_their_ns = compare_with_others(row)
-                if child_excess_ns >= 0.7 * excess_ns:
-                    cause, excess_ns, their_ns = row, child_excess_ns, child_their_ns
-        yield Problem(
-            -position,
-            f'"{cause.name}" takes {duration(their_ns + excess_ns)} per step, compared with '
-            f"{duration(their_ns)} on the other ranks, which have to wait for it."
-            + gain(excess_ns / max(step_ns, excess_ns), "the step"),
-            f"Compare rank {rank.number}'s share of the data, its host and its device with "
-            "those of the other ranks.",
-        )
-        return
+        window_ns = rank.host.step_ns.sum() + sum(host_ns) + untagged_ns
+        steps_ns = rank.device.step_ns.mean() * len(rank.host.step_ns)
+        untagged_ns = float(np.clip(window_ns - steps_ns - sum(tagged_ns), 0, untagged_ns))
+    return [*zip(rows, tagged_ns, strict=True), (None, untagged_ns)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 from typing import TextIO
 
-from xprof_tags.analysis.renderers.shared import TIME_COLUMNS
+from xprof_tags.analysis.renderers.tag_tables import TIME_COLUMNS
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.text import visible
 

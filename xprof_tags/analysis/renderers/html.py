@@ -1,17 +1,21 @@
-"""Writes the report as one self-contained HTML page, with no scripts or external resources."""
+"""Writes the report as one self-contained HTML page, which loads nothing else."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
+from importlib import resources
 from typing import TextIO
 
 import jinja2
+from markupsafe import Markup
 
 from xprof_tags import __version__
 from xprof_tags.analysis import kernel_names, text
-from xprof_tags.analysis.renderers import shared
+from xprof_tags.analysis.renderers import shared, tag_tables
 from xprof_tags.analysis.report import Data
 
-_MAX_TAGS_PER_TREE = 1000
+_MAX_TAGS_PER_TABLE = 1000
 _KERNEL_NAME_WIDTH = 70
 _UNTAGGED_COLOR = "#93A1A1"
 _OTHER_TAGS_COLOR = "#586E75"
@@ -19,9 +23,38 @@ _OTHER_TAGS_COLOR = "#586E75"
 _MIN_BLOCK_HEIGHT = 0.0005
 
 
-def render(report: Data, out: TextIO) -> None:
+def render(display: Data, out: TextIO) -> None:
+    """Write the whole page. Its policy lets no script run but its own."""
+    digest = base64.b64encode(hashlib.sha256(_resource("sort.js").encode()).digest()).decode()
+    page = _environment().get_template("page.html.jinja")
+    out.write(page.render(content=Markup(fragment(display)), script_digest=digest))
+
+
+def fragment(display: Data) -> str:
+    """Return the page's content, with styles that leave a surrounding notebook alone."""
+    content = _environment().get_template("report.html.jinja")
+    return content.render(
+        display,
+        style=Markup(_resource("report.css")),
+        script=Markup(_resource("sort.js")),
+        shared=shared,
+        tag_tables=tag_tables,
+        stacked_bars=_stacked_bars,
+        memory_line=_memory_line,
+        short_names=_short_kernel_names(display),
+        describe_error=text.describe_error,
+        max_tags=_MAX_TAGS_PER_TABLE,
+        version=__version__,
+    )
+
+
+def _resource(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
+        loader=jinja2.FunctionLoader(_resource),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -29,23 +62,12 @@ def render(report: Data, out: TextIO) -> None:
         finalize=lambda value: text.visible(value) if type(value) is str else value,
     )
     environment.filters.update(duration=text.duration, percent=text.percent, size=text.size)
-    page = environment.get_template("report.html.jinja").render(
-        report,
-        shared=shared,
-        stacked_bars=_stacked_bars,
-        memory_line=_memory_line,
-        short_names=_short_kernel_names(report),
-        describe_error=text.describe_error,
-        max_tags=_MAX_TAGS_PER_TREE,
-        version=__version__,
-    )
-    out.write(page)
+    return environment
 
 
-def _short_kernel_names(report: Data) -> dict[str, str]:
-    lists = [tag["kernels"] for tag in report["folded_tags"]]
-    if report["gpu"]:
-        lists.append(report["gpu"]["top_kernels"])
+def _short_kernel_names(display: Data) -> dict[str, str]:
+    lists = [tag["kernels"] for report in display["passes"] for tag in report["tags"]]
+    lists += [report["gpu"]["top_kernels"] for report in display["passes"] if report["gpu"]]
     names = (entry["name"] for entries in lists for entry in entries)
     return kernel_names.shorten(names, _KERNEL_NAME_WIDTH)
 

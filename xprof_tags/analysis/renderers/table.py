@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 from typing import TextIO
 
 from xprof_tags.analysis import kernel_names
 from xprof_tags.analysis.renderers import shared
+from xprof_tags.analysis.renderers.tag_tables import TagTable, cell, tables_of
 from xprof_tags.analysis.renderers.terminal import (
-    MAX_TAGS_WITH_TOP_LIST,
     MAX_TOP_ENTRIES,
     SHOW_ALL_HINT,
     Printer,
@@ -16,11 +17,12 @@ from xprof_tags.analysis.renderers.terminal import (
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.text import describe_error, duration, pluralize, size
 
-_SCREEN_LINES = 46
-#: A tree's heading and note, its column headings, its "(untagged)" line and its hidden tags.
-_EXTRA_LINES_PER_TREE = 5
-_MIN_TAGS_PER_TREE = 6
+_SCREEN_LINES = 50
+#: A blank line, a title or note, the column headings, the "(untagged)" line and the hidden tags.
+_EXTRA_LINES_PER_TABLE = 5
+_MIN_MAIN_TAGS, _MIN_SIDE_TAGS = 8, 3
 _MAX_RANKS = 8
+_MAX_TAGS_WITH_TOP_LIST = 3
 _MAX_FUNCTIONS = 8
 _MAX_MEMORY_TAGS = 6
 _MAX_ERRORS = 3
@@ -28,60 +30,100 @@ _MAX_ERROR_LINES = 4
 _KERNEL_NAME_WIDTH = 44
 
 
-def render(report: Data, out: TextIO, show_all: bool = False) -> None:
-    printer = Printer(out, show_all)
-    trees = shared.tag_trees(report["ranks"], report["folded_tags"])
-    if not show_all:
-        # Only the lowest rank gets a tree. The others appear in the comparison of ranks.
-        trees = [tree for tree in trees if tree.rank is trees[0].rank]
-    # The sections below the trees are rendered first, to see how many lines they leave.
+def render(display: Data, out: TextIO, show_all: bool = False) -> None:
+    _print_report(Printer(out, show_all), display, out)
+
+
+def as_text(display: Data) -> str:
+    """Return the table without styles, followed by the warnings."""
+    out = io.StringIO()
+    printer = Printer(out, show_all=False, styled=False)
+    _print_report(printer, display, out)
+    if display["warnings"]:
+        printer.print()
+    for warning in display["warnings"]:
+        printer.print_hanging("warning", warning)
+    return out.getvalue().strip("\n")
+
+
+def _print_report(printer: Printer, display: Data, out: TextIO) -> None:
+    _print_errors(printer, display)
+    with printer.console.capture() as capture:
+        _print_functions(printer, display)
+    functions = capture.get()
+    lines_per_pass = (_SCREEN_LINES - functions.count("\n")) // len(display["passes"])
+    for position, report in enumerate(display["passes"]):
+        if position:
+            printer.print()
+        _print_pass(printer, report, out, lines_per_pass)
+    out.write(functions)
+
+
+def _print_pass(printer: Printer, report: Data, out: TextIO, max_lines: int) -> None:
+    """Print the answer and the findings, then the tags, and then the details."""
+    # By default only the lowest rank gets tables. The others appear in the comparison of ranks.
+    ranks = report["ranks"][: printer.limit(1)]
+    tables = [tables_of(rank, report["tags"]) for rank in ranks]
+    if not any(tables) and not report["gpu"] and not report["findings"]:
+        return
+    # The other sections are rendered first, to see how many lines they leave for the tags.
+    with printer.console.capture() as capture:
+        _print_heading(printer, report, ranks[0], tables[0])
+        _print_findings(printer, report)
+    upper_sections = capture.get()
     with printer.console.capture() as capture:
         _print_ranks(printer, report)
-        _print_kernels_and_operators(printer, report)
-        for tree in trees:
-            _print_memory(printer, tree)
-        _print_functions(printer, report)
-        _print_findings(printer, report)
-        _print_errors(printer, report)
+        _print_kernels_and_operators(printer, report, tables)
+        for of_rank in tables:
+            _print_memory(printer, [table for table in of_rank if not table.worker])
     lower_sections = capture.get()
-    free_lines = max(
-        _SCREEN_LINES - lower_sections.count("\n") - _EXTRA_LINES_PER_TREE * len(trees),
-        _MIN_TAGS_PER_TREE * len(trees),
-    )
-    for tree in trees:
-        reserved_lines = 0 if tree is trees[-1] else min(len(trees[-1].tags), free_lines // 3)
-        max_tags = printer.limit(free_lines - reserved_lines)
-        shown = shared.longest_tags(tree, max_tags)[:max_tags]
-        free_lines -= len(shown)
-        printer.print(shared.tree_heading(tree.rank, tree.worker), "bold")
-        if note := shared.clock_note(tree):
-            printer.print(note, "dim")
-        _print_tags(printer, tree, shown)
-        if hidden_count := len(tree.tags) - len(shown):
-            printer.print(f"and {pluralize(hidden_count, 'shorter tag')} {SHOW_ALL_HINT}", "dim")
+    out.write(upper_sections)
+    for rank, of_rank in zip(ranks, tables, strict=True):
+        if rank is not ranks[0]:
+            printer.print()
+            _print_heading(printer, report, rank, of_rank)
+        _print_tables(printer, of_rank, max_lines - (upper_sections + lower_sections).count("\n"))
     out.write(lower_sections)
 
 
-def _print_tags(printer: Printer, tree: shared.TagTree, tags: list[Data]) -> None:
-    is_wide = printer.console.width >= 100 or printer.show_all
-    left_out: tuple[str, ...] = () if is_wide else ("mean", "std")
-    if tree.on_device and not printer.show_all:
-        left_out = ("mean", "std") if is_wide else ("self", "mean", "p95", "std")
-    headings = [heading for heading in shared.tag_headings(tree) if heading not in left_out]
-    lines = [(indented_name(tag), shared.tag_cells(tree, tag)) for tag in tags]
-    if untagged := shared.untagged_cells(tree):
-        lines.append(("(untagged)", untagged))
-    printer.print_table(
-        ["tag", *headings],
-        ([name, *(cells.get(heading, "") for heading in headings)] for name, cells in lines),
-    )
+def _print_heading(printer: Printer, report: Data, rank: Data, tables: list[TagTable]) -> None:
+    if report["name"]:
+        printer.print(f"The {report['name']}", "bold underline")
+    printer.print(shared.rank_heading(rank), "bold")
+    if tables and (answer := tables[0].answer()):
+        printer.print(answer)
+
+
+def _print_tables(printer: Printer, tables: list[TagTable], max_lines: int) -> None:
+    if not tables:
+        return
+    free_lines = max_lines - _EXTRA_LINES_PER_TABLE * len(tables)
+    side_limit = max(free_lines // (2 * len(tables)), _MIN_SIDE_TAGS)
+    side_lines = sum(min(len(table.tags), side_limit) for table in tables[1:])
+    for table in tables:
+        limit = max(free_lines - side_lines, _MIN_MAIN_TAGS) if table is tables[0] else side_limit
+        shown = table.longest(printer.limit(limit))[: printer.limit(limit)]
+        printer.print()
+        if title := table.title():
+            printer.print(title, "bold")
+        if note := table.clock_note():
+            printer.print(note, "dim")
+        headings = table.headings(show_all=printer.show_all)
+        lines = [(indented_name(tag), table.values(tag)) for tag in shown] + table.untagged_lines()
+        printer.print_table(
+            ["tag", *headings],
+            ([name, *(cell(values, heading) for heading in headings)] for name, values in lines),
+        )
+        if hidden_count := len(table.tags) - len(shown):
+            printer.print(f"and {pluralize(hidden_count, 'shorter tag')} {SHOW_ALL_HINT}", "dim")
 
 
 def _print_ranks(printer: Printer, report: Data) -> None:
     if len(report["ranks"]) <= 1:
         return
     for max_phases in range(4 if printer.console.width < 110 else 6, -1, -1):
-        headings, lines = shared.rank_comparison(report, max_phases)
+        headings, cells = shared.rank_comparison(report, max_phases)
+        lines = [[each.text for each in line] for line in cells]
         if printer.fits(headings, lines):
             break
     shown = lines[: printer.limit(_MAX_RANKS)]
@@ -91,14 +133,13 @@ def _print_ranks(printer: Printer, report: Data) -> None:
         printer.print(f"and {pluralize(hidden_count, 'more rank')} {SHOW_ALL_HINT}", "dim")
 
 
-def _print_kernels_and_operators(printer: Printer, report: Data) -> None:
-    # The rows as they are in the JSON, since folding can spread one kernel over many.
-    trees = shared.tag_trees(report["ranks"], report["tags"])
-    first_tree = trees[0].tags if trees else []
+def _print_kernels_and_operators(
+    printer: Printer, report: Data, tables: list[list[TagTable]]
+) -> None:
+    first_tree = tables[0][0].tags if tables[0] else []
     if gpu := report["gpu"]:
         printer.print()
-        printer.print(f"GPU: {shared.describe_gpu(gpu)}")
-        printer.print(shared.describe_kernels(gpu))
+        printer.print_hanging("GPU", shared.describe_gpu(gpu), shared.describe_kernels(gpu))
         if not any(tag["kernels"] for tag in first_tree):
             short_names = _short_kernel_names(printer, [gpu["top_kernels"]])
             printer.print_top_list("Top kernels", gpu["top_kernels"], short_names=short_names)
@@ -108,6 +149,8 @@ def _print_kernels_and_operators(printer: Printer, report: Data) -> None:
         else:
             tags = _tags_with_most_work(first_tree, kind)
         if tags:
+            if not gpu:
+                printer.print()
             printer.print(f"Top {kind}", "bold")
         lists = [tag[kind] for tag in tags]
         short_names = _short_kernel_names(printer, lists if kind == "kernels" else [])
@@ -127,24 +170,29 @@ def _tags_with_most_work(tags: list[Data], kind: str) -> list[Data]:
     """Return the few tags with the most time in `kind`, which is "kernels" or "operators".
 
     A tag is left out if its children account for 90% of that time, since they are more specific.
+    Autograd's ranges are left out too, because they spread one kernel over many rows.
     """
     tags = [tag for tag in tags if tag[kind]]
+    parents = {tuple(tag["path"]) for tag in tags if tag["on_training_thread"]}
+    tags = [tag for tag in tags if tag["on_training_thread"] or (tag["path"][0],) not in parents]
     work_ns = {tuple(tag["path"]): sum(entry["total_ns"] for entry in tag[kind]) for tag in tags}
     children_ns = dict.fromkeys(work_ns, 0)
     for path, total_ns in work_ns.items():
         children_ns[path[:-1]] = children_ns.get(path[:-1], 0) + total_ns
     specific = [path for path in work_ns if children_ns[path] < 0.9 * work_ns[path]]
-    longest = sorted(specific, key=lambda path: -work_ns[path])[:MAX_TAGS_WITH_TOP_LIST]
+    longest = sorted(specific, key=lambda path: -work_ns[path])[:_MAX_TAGS_WITH_TOP_LIST]
+    longest = [path for path in longest if work_ns[path] >= 0.05 * work_ns[longest[0]]]
     return [tag for tag in tags if tuple(tag["path"]) in longest]
 
 
-def _print_memory(printer: Printer, tree: shared.TagTree) -> None:
-    if tree.worker or not tree.rank["memory"]:
+def _print_memory(printer: Printer, tables: list[TagTable]) -> None:
+    if not tables or not (rank := tables[0].rank)["memory"]:
         return
     printer.print()
-    printer.print(shared.describe_memory(tree.rank), "bold")
-    peak_path = tree.rank["memory"]["peak_path"]
-    tags = [tag for tag in tree.tags if tag["memory_net_bytes"] or tag["memory_peak_bytes"]]
+    printer.print(shared.describe_memory(rank), "bold")
+    peak_path = rank["memory"]["peak_path"]
+    tags = [tag for table in tables for tag in table.tags]
+    tags = [tag for tag in tags if tag["memory_net_bytes"] or tag["memory_peak_bytes"]]
     largest = sorted(
         tags, key=lambda tag: (tag["path"] != peak_path, -abs(tag["memory_net_bytes"] or 0))
     )[: printer.limit(_MAX_MEMORY_TAGS)]
@@ -168,13 +216,13 @@ def _print_memory(printer: Printer, tree: shared.TagTree) -> None:
 def _print_errors(printer: Printer, report: Data) -> None:
     errors = report["errors"]
     shown = errors[: printer.limit(_MAX_ERRORS)]
-    if shown:
-        printer.print()
     for error in shown:
         max_width = _MAX_ERROR_LINES * printer.console.width
-        printer.print(printer.text(f"error: {describe_error(error)}", max_width).plain, "bold")
+        printer.print_hanging("error", printer.text(describe_error(error), max_width).plain)
     if hidden_count := len(errors) - len(shown):
         printer.print(f"and {pluralize(hidden_count, 'more error')} {SHOW_ALL_HINT}", "dim")
+    if shown:
+        printer.print()
 
 
 def _print_functions(printer: Printer, report: Data) -> None:
@@ -197,5 +245,4 @@ def _print_findings(printer: Printer, report: Data) -> None:
     if report["findings"]:
         printer.print()
     for finding in report["findings"]:
-        printer.print(f"{finding['id']}: {finding['evidence']}", "bold")
-        printer.print(f"  {finding['advice']}")
+        printer.print_hanging(finding["id"], finding["evidence"], finding["advice"])

@@ -20,16 +20,26 @@ MAX_TOP_ENTRIES = 3
 SHOW_ALL_HINT = "(use --all to show them)"
 _MAX_HEADING_WIDTH = 14
 _MAX_TITLE_WIDTH = 34
+_MIN_NAME_WIDTH = 32
 _MAX_OPERATOR_WIDTH = 36
+_INDENT = "    "
 
 
 class Printer:
     """Prints users' text safely, and shortens the output unless `show_all` is set."""
 
-    def __init__(self, out: TextIO, show_all: bool) -> None:
-        width = None if out.isatty() or "COLUMNS" in os.environ else 120
+    def __init__(self, out: TextIO, show_all: bool, *, styled: bool = True) -> None:
+        width = None if out.isatty() or "COLUMNS" in os.environ else 160 if show_all else 80
         # Markup and emoji codes are off, because a tag's name may contain anything.
-        self.console = Console(file=out, markup=False, emoji=False, highlight=False, width=width)
+        self.console = Console(
+            file=out,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            width=width,
+            force_jupyter=False,
+            color_system="auto" if styled else None,
+        )
         self.show_all = show_all
         self._encoding = out.encoding or "utf-8"
 
@@ -53,6 +63,16 @@ class Printer:
             line.rstrip()
             self.console.print(line, style=style)
 
+    def print_hanging(self, label: str, *paragraphs: str) -> None:
+        """Print a label and its paragraphs, with every line but the first indented."""
+        width = self.console.width - len(_INDENT)
+        first, *rest = paragraphs
+        texts = [Text.assemble((f"{label}:", "bold"), " ", self.text(first)), *map(self.text, rest)]
+        lines = [line for text in texts for line in text.wrap(self.console, width)]
+        for position, line in enumerate(lines):
+            line.rstrip()
+            self.console.print(Text(_INDENT if position else "") + line)
+
     def fits(self, headings: list[str], lines: list[list[str]]) -> bool:
         """Return whether a table leaves its first column enough room."""
         short_headings = [self.text(heading, _MAX_HEADING_WIDTH).plain for heading in headings]
@@ -68,12 +88,14 @@ class Printer:
             ],
             *lines,
         ]
-        table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1), header_style="bold")
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        roomy_width = min(widths[0], _MIN_NAME_WIDTH) + sum(width + 2 for width in widths[1:])
+        gap = 2 if roomy_width <= self.console.width else 1
+        table = Table(box=None, pad_edge=False, padding=(0, 0, 0, gap), header_style="bold")
         table.add_column(cells[0][0], overflow="fold")
-        name_width = self.console.width
-        for column in list(zip(*cells, strict=True))[1:]:
-            table.add_column(Text(column[0]), justify="right", no_wrap=True)
-            name_width -= max(map(cell_len, column)) + 1
+        for heading in cells[0][1:]:
+            table.add_column(Text(heading), justify="right", no_wrap=True)
+        name_width = self.console.width - sum(width + gap for width in widths[1:])
         for name, *values in cells[1:]:
             table.add_row(self.text(name, max(name_width, 8)), *values)
         self.console.print(table)

@@ -7,8 +7,8 @@ import sys
 
 from xprof_tags import ConfigError
 from xprof_tags.analysis import TraceError
+from xprof_tags.analysis.display import build_display
 from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.report import build_display
 from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.analysis.summary import Summary
 from xprof_tags.cli import _shared

@@ -1,4 +1,4 @@
-"""Finds the training thread's tags under which the table and the page show the backward pass.
+"""Finds the training thread's tags under which the backward pass is shown.
 
 On a GPU, PyTorch runs the backward pass on a thread for each device while the training thread
 waits. On a CPU the same ranges are on the training thread, and nest there by themselves.

@@ -1,0 +1,38 @@
+"""Tells the tag that causes a delay from those in which other ranks wait for it."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from xprof_tags.analysis.findings import tag_names
+from xprof_tags.analysis.rank import Rank
+from xprof_tags.analysis.rows import Row
+
+
+class Suspicion(IntEnum):
+    """How likely a tag's extra time is to be the rank's own work, and not a wait for others."""
+
+    WAITS = 0
+    #: Data-parallel training reduces its gradients in the backward pass.
+    MAY_WAIT = 1
+    ORDINARY = 2
+    #: A loader, or a tag that most ranks don't have, can't be a collective.
+    OWN_WORK = 3
+
+
+def suspicion(row: Row | None, others: list[Rank]) -> Suspicion:
+    """Judge a row by its name. None stands for untagged time."""
+    if row is None:
+        return Suspicion.ORDINARY
+    path = row.key.path
+    if any(map(tag_names.waits_for_ranks, path)):
+        return Suspicion.WAITS
+    if is_exclusive(row, others) or any(map(tag_names.is_loader, path)):
+        return Suspicion.OWN_WORK
+    return Suspicion.MAY_WAIT if any(map(tag_names.is_backward, path)) else Suspicion.ORDINARY
+
+
+def is_exclusive(row: Row, others: list[Rank]) -> bool:
+    """Whether most of the other ranks lack this row."""
+    having = sum(other.row_at(row.key.path, row.key.place) is not None for other in others)
+    return 2 * having < len(others)
