@@ -23,7 +23,7 @@ def open_session(window: Window, rule: StartRule, lock: threading.RLock) -> Sess
     log.info(f"The window opens{window.at_step()}, with the {emitters.backend.name} backend.")
     run_journal.note(run_journal.OPENED, rank)
     context = RecorderContext(
-        folder=window.settings.output_dir,
+        folder=window.recording_settings.output_dir,
         files=window.files,
         backend=emitters.backend,
         rank=rank,
@@ -31,7 +31,7 @@ def open_session(window: Window, rule: StartRule, lock: threading.RLock) -> Sess
         training_thread=window.training_thread,
         uses_gpu=partial(device.uses_gpu, emitters.backend),
     )
-    return Session(window.settings, emitters, context, rule)
+    return Session(window.recording_settings, emitters, context, rule)
 
 
 def open_worker_session(plan: Plan, subscriber: WindowSubscriber, lock: threading.RLock) -> Session:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xprof_tags._base import environment, locking, log, names, run_journal, stack
 from xprof_tags._base.pickling import stored_in_pickles
@@ -24,6 +24,9 @@ from xprof_tags._runtime.workers import Plan, WindowPublisher, WindowSubscriber
 from xprof_tags._settings import config
 from xprof_tags._settings.config import Settings
 from xprof_tags.recorders import profiler_thread
+
+if TYPE_CHECKING:
+    from xprof_tags._runtime.capture.responder import Responder
 
 #: How long the finaliser of a `steps()` generator waits for the lock.
 _FINALISER_TIMEOUT_S = 1.0
@@ -65,6 +68,9 @@ class Router:
         self._listeners: tuple[Listener, ...] = ()
         self._subscriber = subscriber  # Only a worker has one.
         self._publisher: WindowPublisher | None = None
+        #: Answers `xprof-tags capture`, from the first step of a window that takes requests.
+        self._responder: Responder | None = None
+        self._may_answer_requests = True
         #: The window, or in a worker the parent's plan, that `session` was opened for.
         self._session_opened_for: Window | Plan | None = None
         self._last_step_seen: Step | None = None
@@ -245,7 +251,11 @@ class Router:
         if stack.thread.stack:
             self._close_abandoned_ranges(from_tag)
         self._become_trainer()
-        self._change(partial(window.begin_step, number, from_tag=from_tag))
+        transition = partial(window.begin_step, number, from_tag=from_tag)
+        if window.takes_requests:
+            self._begin_step_on_request(window, number, transition)
+        else:
+            self._change(transition)
         return window.step
 
     def end_step(self, window: Window, step: Step | None, *, discard: bool = False) -> None:
@@ -268,10 +278,11 @@ class Router:
         """`error` is the exception that is ending the run, if there is one."""
         if window.is_on:
             self._note_error(error)
-            closing.end_early(lambda session: session.settings is window.settings)
+            closing.end_early(lambda session: session.settings is window.recording_settings)
             if not self.in_worker:
                 window.warn_if_never_opened()
             self._change(window.close)
+            self._tell_responder_of_close(is_last=False)
 
     def _note_error(self, error: BaseException | None) -> None:
         if error is None or isinstance(error, GeneratorExit):
@@ -288,10 +299,51 @@ class Router:
     def _become_trainer(self) -> None:
         """A child process that moves a window is a rank, and stops following its parent."""
         if self._subscriber is not None:
+            self._may_answer_requests = self._subscriber.may_be_trainer()
             self._change(partial(setattr, self, "_subscriber", None))
             # A forked `multiprocessing` child leaves through `os._exit`, which skips `atexit`.
             if (util := sys.modules.get("multiprocessing.util")) is not None:
                 util.Finalize(None, self.at_exit, exitpriority=0)
+
+    # Requests from `xprof-tags capture`
+
+    def _begin_step_on_request(
+        self, window: Window, number: int, begin_step: Callable[[], None]
+    ) -> None:
+        with self._lock:
+            if window.is_running(number) or (responder := self._responder_for(window)) is None:
+                self._change(begin_step)
+                return
+            if is_due := responder.count_step(number):
+                # The last step ends first, so that the time for the files is in no step.
+                self._change(partial(window.end_step, window.step, discard=False))
+                responder.update()
+            if window.capture is not responder.capture:
+                self._change(partial(window.set_capture, responder.capture))
+            if is_due:  # This comes last, so that the files of a capture that is done are whole.
+                responder.write_status()
+            self._change(begin_step)
+            responder.running_step = window.step
+
+    def _responder_for(self, window: Window) -> Responder | None:
+        if not self._may_answer_requests:
+            log.warn_once(
+                "capture in child",
+                "This process reports steps, but it is a daemon or its parent reports steps too. "
+                "It is taken for a worker, and doesn't answer `xprof-tags capture`.",
+            )
+        elif self._responder is None or self._responder.folder != window.settings.output_dir:
+            from xprof_tags._runtime.capture.responder import Responder  # Few jobs need it.
+
+            self._tell_responder_of_close(is_last=True)
+            self._responder = Responder(window)
+        return self._responder
+
+    def _tell_responder_of_close(self, *, is_last: bool) -> None:
+        with self._lock:
+            if (responder := self._responder) is not None:
+                self._responder = None if is_last else responder
+                responder.profiler_closed(is_last=is_last)
 
     # Keeping all else in line with the window
 
@@ -406,6 +458,7 @@ class Router:
             self._subscriber = None
 
         self._change(finish)
+        self._tell_responder_of_close(is_last=True)
         if self._publisher is not None:
             self._publisher.remove_file()
 
@@ -428,7 +481,7 @@ class Router:
             self.window.restart()
         parent = self._subscriber or self._publisher
         self._subscriber = WindowSubscriber(parent.page, forked=True) if parent else None
-        self.session = self._session_opened_for = self._publisher = None
+        self.session = self._session_opened_for = self._publisher = self._responder = None
         self._listeners = ()
         self._publish()
 

@@ -12,10 +12,14 @@ each it opens or closes the session to match.
 | READY, WAITING, STOPPED | `start`                                     | OPEN             |
 | READY, WAITING, OPEN    | `stop`                                      | STOPPED          |
 | STOPPED                 | `begin_step` of a lower step                | OPEN or WAITING  |
+| any but OFF and CLOSED  | `set_capture`                               | WAITING          |
 | any but CLOSED          | `turn_off`                                  | OFF              |
 | any                     | `close`                                     | CLOSED           |
 
 On a rank that the `ranks` setting leaves out, a transition to OPEN goes to EXCLUDED instead.
+
+With `start_step="request"`, the bounds hold no step, except during a capture, when they hold every
+step. A capture outranks the script: `start` and `stop` take effect only once it is over.
 """
 
 from __future__ import annotations
@@ -23,7 +27,7 @@ from __future__ import annotations
 import enum
 import operator
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 from xprof_tags._base import log, names
 from xprof_tags._base.stack import thread
@@ -72,13 +76,22 @@ class Step:
         self.discarded = False
 
 
+class Capture(NamedTuple):
+    """What `xprof-tags capture` has asked for."""
+
+    folder: str
+    #: None leaves it to the `record` setting.
+    record: tuple[str, ...] | None
+
+
 class Window:
     def __init__(self, settings: Settings, *, on: bool) -> None:
         self.settings = settings
         self.backend = BackendChoice(settings.backend)
         self.files = WrittenFiles()
         start, stop = settings.start_step, settings.stop_step
-        self._start = STEP_LIMIT if start == "manual" else start or -STEP_LIMIT
+        self.takes_requests = start == "request"
+        self._start = STEP_LIMIT if isinstance(start, str) else start or -STEP_LIMIT
         self._stop = STEP_LIMIT if stop is None else stop
         self._reset(on=on)
 
@@ -92,6 +105,10 @@ class Window:
         self.step: Step | None = None
         self.last_step: int | None = None
         self.has_opened = False
+        self.capture: Capture | None = None
+        self._capture_settings: Settings | None = None
+        #: Whether the script has called `start()`, and not `stop()` since.
+        self._is_started = False
         #: Whether it was a range, and not a step or `start()`, that opened the window.
         self.opened_by_range = False
         #: Until a step is reported explicitly, the steps of `profile_tag` move the window.
@@ -104,9 +121,18 @@ class Window:
     def is_on(self) -> bool:
         return self.state not in (State.OFF, State.CLOSED)
 
+    @property
+    def recording_settings(self) -> Settings:
+        """The settings, with the folder and the recorders of a capture that is under way."""
+        return self._capture_settings or self.settings
+
+    def is_running(self, number: int) -> bool:
+        """Whether the step `number` has begun, and hasn't ended."""
+        return self.step is not None and self.step.number == number
+
     def is_open_or_ready(self) -> bool:
         """Whether a range that began now would be recorded."""
-        return self.state is State.OPEN or (self.state is State.READY and self._rank_is_wanted())
+        return self.state is State.OPEN or (self.state is State.READY and self.rank_is_wanted())
 
     # Transitions
 
@@ -118,7 +144,7 @@ class Window:
     def begin_step(self, number: int, *, from_tag: bool) -> None:
         if not from_tag:
             self.follows_tags = False
-        if not self.is_on or (self.step is not None and self.step.number == number):
+        if not self.is_on or self.is_running(number):
             return
         previous, self.last_step, self.step = self.last_step, number, Step(number)
         self.training_thread = thread.id
@@ -139,7 +165,7 @@ class Window:
             self.step = None
 
     def start(self) -> None:
-        self.opened_by_range = False
+        self.opened_by_range, self._is_started = False, True
         if self.state in (State.READY, State.WAITING, State.STOPPED):
             is_past_stop = self.last_step is not None and self.last_step >= self._stop
             self.bounds = (-STEP_LIMIT, STEP_LIMIT if is_past_stop else self._stop)
@@ -148,8 +174,25 @@ class Window:
             self._open()
 
     def stop(self) -> None:
-        if self.state in (State.READY, State.WAITING, State.OPEN):
+        self._is_started = False
+        if self.state in (State.READY, State.WAITING, State.OPEN) and self.capture is None:
             self._shut(State.STOPPED)
+
+    def set_capture(self, capture: Capture | None) -> None:
+        """Begin a capture, which the next step opens, or with None end one."""
+        if not self.is_on:
+            return
+        self._shut(State.WAITING)
+        self.capture, self._capture_settings = capture, None
+        if capture is not None:
+            # The command prints a report, so by default there is a trace even under an NVTX tool.
+            default = self.settings.record or ("trace",)
+            record = default if capture.record is None else capture.record
+            self._capture_settings = self.settings._replace(
+                output_dir=capture.folder, record=record
+            )
+        if capture is not None or self._is_started:
+            self.bounds = ANY_STEP
 
     def close(self) -> None:
         self._shut(State.CLOSED)
@@ -176,7 +219,7 @@ class Window:
         self.training_thread = threading.main_thread().native_id or thread.id
 
     def _open(self) -> None:
-        if self._rank_is_wanted():
+        if self.rank_is_wanted():
             self.state, self.has_opened = State.OPEN, True
         else:
             self.state = State.EXCLUDED
@@ -185,7 +228,7 @@ class Window:
         self.state, self.opened_by_range = state, False
         self.bounds = (self._start, self._stop)
 
-    def _rank_is_wanted(self) -> bool:
+    def rank_is_wanted(self) -> bool:
         if self.settings.ranks is None:
             return True
         rank = self.backend.rank()
@@ -194,6 +237,8 @@ class Window:
     # Messages
 
     def describe(self) -> str:
+        if self.takes_requests:
+            return f"on request, from `xprof-tags capture {self.settings.output_dir}`"
         start, stop = self.settings.start_step, self.settings.stop_step
         first = "start()" if start == "manual" else f"step {start or 0}"
         return f"from {first} " + ("on" if stop is None else f"until before step {stop}")
@@ -220,9 +265,14 @@ class Window:
         was_warned = self.last_step is not None and self.last_step >= self._stop > self._start
         if not self.is_on or self.has_opened or was_warned:
             return
-        if self.state is State.EXCLUDED or not self._rank_is_wanted():
+        if self.state is State.EXCLUDED or not self.rank_is_wanted():
             return
-        if self.settings.start_step == "manual":
+        if self.takes_requests:
+            if self.last_step is not None:  # Nobody asked, which is no fault.
+                return
+            why = "requests are seen as a step begins, and no step was reported. Call "
+            why += "profile_setup(step), loop over steps(), or set auto_tag"
+        elif self.settings.start_step == "manual":
             why = "start_step is 'manual', and start() was never called"
         elif self._start >= self._stop or self._stop == 0:
             why = "it holds no step. stop_step is the first step after the window: raise it"

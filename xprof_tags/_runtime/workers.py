@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def of(cls, window: Window) -> Plan:
-        settings, rank = window.settings, window.backend.rank()
+        settings, rank = window.recording_settings, window.backend.rank()
         return cls(
             settings.record, settings.output_dir, settings.auto_color, rank, window.files.owner
         )

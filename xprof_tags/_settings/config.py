@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from xprof_tags._base import log
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._settings import registry
 
@@ -37,7 +38,7 @@ class Settings(NamedTuple):
     """The parsed settings. Pickles store the fields by position, so add new ones at the end."""
 
     enabled: bool | None = None  # None: only while a tool is attached
-    start_step: int | Literal["manual"] | None = None
+    start_step: int | Literal["manual", "request"] | None = None
     stop_step: int | None = None
     backend: str = "auto"
     record: tuple[str, ...] | None = None  # None: `trace`, unless a tool is attached
@@ -87,7 +88,9 @@ def _parse_step(value: Any, other_choices: str = "") -> int:
 
 
 def _parse_start_step(value: object) -> int | str:
-    return "manual" if _word(value) == "manual" else _parse_step(value, ", or 'manual'")
+    if _word(value) in ("manual", "request"):
+        return _word(value)
+    return _parse_step(value, ", or 'manual' or 'request'")
 
 
 def _parse_backend(value: object) -> str:
@@ -189,10 +192,32 @@ def resolve(
             f"stop_step={stop}, from {origins['stop_step']}, is below start_step={start}, from "
             f"{origins['start_step']}. stop_step is the first step after the window."
         )
+    if start == "request":
+        settings = _adapt_to_requests(settings, origins)
     try:  # The path is made absolute now, so that a later chdir doesn't scatter the files.
         return settings._replace(output_dir=os.path.abspath(settings.output_dir)), origins
     except OSError:  # The working folder has been deleted. The recorder will warn.
         return settings, origins
+
+
+def _adapt_to_requests(settings: Settings, origins: dict[str, str]) -> Settings:
+    """A job that waits for `xprof-tags capture` is on unless told otherwise, and never stops."""
+    enabled = settings.enabled is not False
+    if enabled and settings.stop_step is not None:
+        log.warn_once(
+            "request stop",
+            f"stop_step={settings.stop_step}, from {origins['stop_step']}, is ignored, because "
+            "start_step is 'request'. Set a capture's length with `xprof-tags capture --count`.",
+        )
+    return settings._replace(enabled=enabled, stop_step=None)
+
+
+def parse_record(value: str, source: str) -> tuple[str, ...] | None:
+    """Parse a list of recorders alone, with no other settings. `source` is as for `resolve`."""
+    try:
+        return _parse_record(value)
+    except _Invalid as advice:
+        raise ConfigError(f"record={value!r}, from {source}: {advice}.") from None
 
 
 def _read_file() -> tuple[str, dict[str, object]]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from xprof_tags import ConfigError, __version__
 from xprof_tags.analysis import TraceError
-from xprof_tags.cli import _shared, demo, diff, doctor, report, run
+from xprof_tags.cli import _shared, capture, demo, diff, doctor, report, run
 
 
 def parser() -> argparse.ArgumentParser:
@@ -19,7 +19,7 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"xprof-tags {__version__}")
     commands = root.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (run, report, diff, doctor, demo):
+    for module in (run, capture, report, diff, doctor, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
