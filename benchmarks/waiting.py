@@ -3,10 +3,11 @@
     python benchmarks/waiting.py [FOLDER]
 
 The files go to a temporary folder in FOLDER, so name one on a shared disk to measure a look there.
-A process has one current profiler, so each round makes both profilers anew, outside the timing.
+A process has one current profiler, so each round makes the profilers anew, outside the timing.
 """
 
 import itertools
+import logging
 import statistics
 import sys
 import tempfile
@@ -37,16 +38,18 @@ def time_ns(statement, calls, **settings):
 def report(title, statements, folder, calls=CALLS):
     cases = [
         {"enabled": False},
+        {"enabled": True, "start_step": 10**9},
         {"start_step": "request", "output_dir": folder},
     ]
-    print(f"\n{title:<24}{'off':>10}{'waiting':>13}{'ratio':>8}")
+    print(f"\n{title:<22}{'off':>10}{'before a window':>18}{'waiting':>12}{'ratio to off':>14}")
     for name, statement in statements.items():
         rounds = [[time_ns(statement, calls, **case) for case in cases] for _ in range(ROUNDS)]
-        off, waiting = map(statistics.median, zip(*rounds, strict=True))
-        ratio = statistics.median(waiting / off for off, waiting in rounds)
-        print(f"  {name:<22}{off:7.0f} ns{waiting:10.0f} ns{ratio:8.2f}")
+        off, before, waiting = map(statistics.median, zip(*rounds, strict=True))
+        ratio = statistics.median(times[2] / times[0] for times in rounds)
+        print(f"  {name:<20}{off:7.0f} ns{before:15.0f} ns{waiting:9.0f} ns{ratio:14.2f}")
 
 
+logging.getLogger("xprof_tags").setLevel(logging.ERROR)  # The window that never opens would warn.
 with tempfile.TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else None) as scratch:
     report("A range", RANGES, scratch)
     report("A step", STEPS, scratch)

@@ -33,6 +33,8 @@ def test_a_keyword_wins_over_the_environment_which_wins_over_the_file(monkeypatc
         *(("ENABLE_PROFILE", word, "enabled", False) for word in ("0", "False", "no", "OFF")),
         ("PROFILE_START_STEP", " 10 ", "start_step", 10),
         ("PROFILE_START_STEP", "Manual", "start_step", "manual"),
+        ("PROFILE_START_STEP", " Request", "start_step", "request"),
+        ("PROFILE_START_STEP", "request", "enabled", True),
         ("XPROF_TAGS_BACKEND", " NVTX", "backend", "nvtx"),
         ("XPROF_TAGS_RECORD", "Trace, trace", "record", ("trace",)),
         ("XPROF_TAGS_RECORD", "None", "record", ()),
@@ -57,7 +59,7 @@ def test_a_frameworks_long_name_works(backend):
     ("keywords", "valid"),
     [
         ({"enabled": "maybe"}, "1, true, yes or on"),
-        ({"start_step": -1}, "0 or more, or 'manual'"),
+        ({"start_step": -1}, "0 or more, or 'manual' or 'request'"),
         ({"start_step": True}, "whole number"),
         ({"stop_step": 2.5}, "whole number"),
         ({"stop_step": "manual"}, "whole number"),

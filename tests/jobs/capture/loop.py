@@ -1,4 +1,4 @@
-"""Trains until a file named `stop` appears. Usage: loop.py [STYLE [SECONDS_A_STEP]]"""
+"""Trains until a file named `stop` appears. Usage: loop.py setup|tags|epochs [SECONDS_A_STEP]"""
 
 import itertools
 import os
@@ -6,17 +6,17 @@ import sys
 import time
 
 import xprof_tags
+from xprof_tags._runtime.capture import protocol
 
-STYLE = sys.argv[1] if sys.argv[1:] else "setup"
 STEP_S = float(sys.argv[2]) if sys.argv[2:] else 0.005
+protocol.LOOK_INTERVAL_S = float(os.environ.get("LOOK_INTERVAL_S", protocol.LOOK_INTERVAL_S))
 
 
 def work():
     if os.path.exists("stop"):
         sys.exit()
-    while os.path.exists(f"hang{os.environ.get('RANK', 0)}") and not os.path.exists("stop"):
-        time.sleep(0.05)
-    time.sleep(STEP_S)
+    if STEP_S:
+        time.sleep(STEP_S)
 
 
 def setup():
@@ -42,4 +42,4 @@ def epochs():
                     work()
 
 
-{"setup": setup, "tags": tags, "epochs": epochs}[STYLE]()
+{"setup": setup, "tags": tags, "epochs": epochs}[sys.argv[1]]()
