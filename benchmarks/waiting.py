@@ -52,6 +52,8 @@ def report(title, statements, folder, calls=CALLS):
 logging.getLogger("xprof_tags").setLevel(logging.ERROR)  # The window that never opens would warn.
 with tempfile.TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else None) as scratch:
     report("A range", RANGES, scratch)
-    report("A step", STEPS, scratch)
+    report("A step", STEPS, scratch, calls=200)
     protocol.LOOK_INTERVAL_S = 0  # In a job, this happens at most once a second.
-    report("A step that looks", {"profile_setup": STEPS["profile_setup"]}, scratch + "/looks", 50)
+    report(
+        "A step that looks", {"profile_setup": STEPS["profile_setup"]}, scratch + "/looks", calls=20
+    )

@@ -144,12 +144,13 @@ def test_ranks_at_any_speed_capture_the_same_steps(cli, train, style, step_s):
     assert not finish(*jobs)
 
 
-def test_a_rank_that_hears_too_late_makes_all_start_later(cli, train, monkeypatch):
+@pytest.mark.parametrize(("lead_s", "why"), [(-1000, "came too soon"), (10**6, "has slowed down")])
+def test_a_start_that_is_past_or_far_off_is_chosen_again(cli, train, monkeypatch, lead_s, why):
     jobs = [train("loop", "setup", RANK=rank, WORLD_SIZE=2) for rank in (0, 1)]
-    monkeypatch.setattr(recording, "LEADS_S", (-1000, *recording.LEADS_S))
+    monkeypatch.setattr(recording, "LEADS_S", (lead_s, *recording.LEADS_S))
     wait_for_processes(2)
     code, _, err = cli("capture", FOLDER, *PATIENT)
-    assert (code, "Trying a later one" in err) == (0, True), err
+    assert (code, why in err) == (0, True), err
     steps = steps_by_rank(folder_in(err))
     assert steps[0] == steps[1]
     finish(*jobs)

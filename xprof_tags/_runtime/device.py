@@ -29,9 +29,9 @@ def has_context(backend: Backend) -> bool:
     """Whether a CUDA call on this thread would find a context, and so would create none."""
     try:
         known = backend.has_device_context()
+        return fallbacks.has_cuda_context() if known is None else known
     except Exception:
         return False
-    return fallbacks.has_cuda_context() if known is None else known
 
 
 def is_in_use(backend: Backend) -> bool:

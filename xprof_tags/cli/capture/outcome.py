@@ -25,24 +25,25 @@ _RECORDER_OF_SUFFIX = {".trace.json": "trace", ".prof": "cprofile"}
 
 def show(result: Result, options: Options) -> bool:
     """Returns whether the capture is whole."""
-    folders = [folder for folder in result.folders if os.path.isdir(folder)]
     problems = result.job.describe_missing() + _describe_unfinished(result, options)
+    reported: list[str] = []
     if options.record != ():
         ranks: list[Data] = []
-        for folder in folders:
+        for folder in filter(os.path.isdir, result.folders):
             try:
                 os.scandir(folder).close()  # A report takes an unreadable folder for an empty one.
                 ranks += _shared.show(folder)["ranks"]
+                reported.append(folder)
             except TraceError as error:
                 problems.append(str(error))
             except PermissionError:
-                problems.append(f"{folder} can't be read by this user. See the job's umask.")
+                problems.append(f"This user can't read {folder}. It was made with the job's umask.")
         sys.stdout.flush()
         problems += _describe_lost_files(result, ranks, options)
     for line in _describe_steps(result.parts) + problems:
         _shared.say(line)
-    if folders and options.record != ():
-        _shared.say(f"To see this capture again: xprof-tags report {shlex.join(folders)}")
+    if reported:
+        _shared.say(f"To see this capture again: xprof-tags report {shlex.join(reported)}")
     return not problems
 
 

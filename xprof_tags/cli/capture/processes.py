@@ -12,6 +12,8 @@ from xprof_tags._runtime.capture import identity, protocol
 from xprof_tags._runtime.capture.protocol import DamagedFileError, Status
 
 _MAX_LINES = 32
+#: Stands in for the time of a step in a process that hasn't measured one yet.
+_FIRST_STEP_S = 20.0
 
 
 @dataclass(eq=False)
@@ -37,7 +39,7 @@ class Process:
 
     def allowance_s(self, least_s: float) -> float:
         """How long to wait for its next status. It writes none in the middle of a step."""
-        return least_s + 3 * (self.status.step_s or 0)
+        return least_s + 3 * (self.status.step_s or _FIRST_STEP_S)
 
     def was_seen_within(self, least_s: float) -> bool:
         return not self.is_gone and self.age_s < self.allowance_s(least_s)

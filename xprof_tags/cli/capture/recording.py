@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import shutil
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
+from xprof_tags import ConfigError
 from xprof_tags._runtime.capture import protocol
 from xprof_tags._runtime.capture.protocol import Stage, Status
 from xprof_tags.analysis.text import pluralize
@@ -49,49 +51,55 @@ class Result(NamedTuple):
 
 
 def record(channel: Channel, job: Job) -> Result:
-    """If a rank hears of the start too late, all are given a later one."""
+    """If the start turns out too early for a rank, or far too late for all, another is chosen."""
     processes = [each for each in job.members if each.status.records]
     abandoned: list[str] = []
     try:
         for lead_s in LEADS_S:
-            result = _attempt(channel, job, processes, lead_s)
-            late = [part.process for part in result.parts if part.stage is Stage.MISSED]
-            if not late:
-                return result
-            abandoned += result.folders
-            line = f"The start came too soon for {name_ranks(each.rank for each in late)}."
-            channel.display("missed", f"{line} Trying a later one.", None)
+            running = [each for each in processes if not each.is_gone]
+            channel.ask(schedule.choose_starts(running, lead_s) if running else {})
+            request_id = channel.request.id
+            folders = sorted(
+                {protocol.capture_folder(each.folder, request_id) for each in processes}
+            )
+            parts, objection = _follow(channel, processes, may_hurry=not abandoned)
+            if objection is None:
+                timed_out = bool(_pending(parts, channel))
+                if timed_out:
+                    _wind_down(channel, processes)
+                return Result(job, parts, folders, timed_out)
+            abandoned += folders
+            channel.display("retry", f"{objection} Choosing another start.", None)
         _wind_down(channel, processes)
         raise CaptureError(
             f"The ranks found no common start in {len(LEADS_S)} attempts. The disk may be very "
             "slow to show new files to other hosts.",
-            *describe_each(late),
+            *describe_each(processes),
         )
     finally:
         for folder in abandoned:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _attempt(channel: Channel, job: Job, processes: list[Process], lead_s: float) -> Result:
-    running = [each for each in processes if not each.is_gone]
-    channel.ask(schedule.choose_starts(running, lead_s) if running else {})
+def _follow(
+    channel: Channel, processes: list[Process], *, may_hurry: bool
+) -> tuple[list[Part], str | None]:
+    """Wait until the capture is over. Also returns what is wrong with its start, if anything."""
     request = channel.request
     while True:
         parts = [
             Part(each, each.status if each.status.request_id == request.id else None)
             for each in processes
         ]
-        pending = _pending(parts, channel)
-        was_missed = any(part.stage is Stage.MISSED for part in parts)
-        if was_missed or not pending or channel.time_left_s <= 0:
-            break
+        if late := [part.process.rank for part in parts if part.stage is Stage.MISSED]:
+            return parts, f"The start came too soon for {name_ranks(late)}."
+        if not (pending := _pending(parts, channel)) or channel.time_left_s <= 0:
+            return parts, None
+        all_are_scheduled = all(part.stage is Stage.SCHEDULED for part in parts)
+        if may_hurry and all_are_scheduled and schedule.is_far_off(request, processes):
+            return parts, "The job has slowed down."
         _show_progress(channel, pending)
         channel.poll()
-    timed_out = bool(pending) and not was_missed
-    if timed_out:
-        _wind_down(channel, processes)
-    folders = {protocol.capture_folder(each.folder, request.id) for each in processes}
-    return Result(job, parts, sorted(folders), timed_out)
 
 
 def _pending(parts: list[Part], channel: Channel) -> list[Part]:
@@ -106,26 +114,24 @@ def _pending(parts: list[Part], channel: Channel) -> list[Part]:
 
 def _wind_down(channel: Channel, processes: list[Process]) -> None:
     """End the capture, and give the ranks a moment to finish their files."""
-    channel.ask({})
     give_up_at = time.monotonic() + _WIND_DOWN_S
-    while time.monotonic() < give_up_at and any(
-        each.status.stage is Stage.RECORDING and not each.is_gone for each in processes
-    ):
-        channel.poll()
+    with suppress(ConfigError):  # The capture may have filled the disk. It still gets its report.
+        channel.ask({})
+        while time.monotonic() < give_up_at and any(
+            each.status.stage is Stage.RECORDING and not each.is_gone for each in processes
+        ):
+            channel.poll()
 
 
 def _show_progress(channel: Channel, pending: list[Part]) -> None:
     count = channel.options.step_count
     last = min(pending, key=lambda part: (part.stage is Stage.RECORDING, part.recorded))
-    status = last.process.status
     if last.stage is Stage.RECORDING:
         phase, line = "recording", f"Recording: {last.recorded:,} of {pluralize(count, 'step')}."
     else:
         phase, line = "start", f"Waiting to record {pluralize(count, 'step')}."
-        start = channel.request.starts.get(status.process_id)
-        if start is not None and status.step_s:
-            wait_s = max(start - status.position, 0) / status.stride * status.step_s
-            line += f" Rank {status.rank} starts in about {seconds(wait_s)}."
+        if wait_s := schedule.time_to_start_s(channel.request, last.process):
+            line += f" Rank {last.process.rank} starts in about {seconds(wait_s)}."
     quietest = min((part.process for part in pending), key=lambda each: each.seen_at)
     if not quietest.was_seen_within(_MENTION_SILENCE_AFTER_S):
         line += f" Rank {quietest.rank} {quietest.last_seen()}."

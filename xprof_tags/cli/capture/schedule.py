@@ -6,9 +6,11 @@ import math
 from collections.abc import Sequence
 
 from xprof_tags._runtime.capture import protocol
+from xprof_tags._runtime.capture.protocol import Request
 from xprof_tags.cli.capture.processes import Process
 
 _SHORTEST_STEP_S = 1e-7
+_FAR_OFF_S = 60.0
 
 
 def choose_starts(processes: Sequence[Process], lead_s: float) -> dict[str, int | None]:
@@ -27,6 +29,19 @@ def choose_starts(processes: Sequence[Process], lead_s: float) -> dict[str, int 
     return {
         status.process_id: start + offset for status, offset in zip(statuses, offsets, strict=True)
     }
+
+
+def time_to_start_s(request: Request, process: Process) -> float:
+    """How long the process needs to reach its start, at its latest speed."""
+    status = process.status
+    if (start := request.starts.get(status.process_id)) is None:
+        return 0.0
+    return max(start - status.position, 0) / status.stride * (status.step_s or 0)
+
+
+def is_far_off(request: Request, processes: Sequence[Process]) -> bool:
+    """Whether the start is far away for all, as when a resumed job was skipping its batches."""
+    return all(time_to_start_s(request, each) > each.allowance_s(_FAR_OFF_S) for each in processes)
 
 
 def _position_after(process: Process, lead_s: float) -> int:
