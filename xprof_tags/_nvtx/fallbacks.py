@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -18,6 +20,9 @@ SHORT_NAME_LIMIT = NAME_LIMIT + 1_000
 OVERFLOW_NAME = "(too many names)"
 
 _registered_names: set[str] = set()
+_DRIVER_SEARCH_EVERY_S = 0.1
+_driver: Any = None
+_next_driver_search_at = 0.0
 
 
 @cache
@@ -108,15 +113,18 @@ def nvtx_library() -> Any:
 
 
 def _loaded_cuda_driver() -> Any:
-    import ctypes
+    """The driver's library, if something else has loaded it."""
+    global _driver, _next_driver_search_at
+    # A search that fails takes 0.1 ms, which is too much for every step of a job with no GPU.
+    if _driver is None and time.monotonic() >= _next_driver_search_at:
+        import ctypes
 
-    try:
-        driver = ctypes.CDLL(None)  # A preloaded library comes first, as it does for frameworks.
-        if hasattr(driver, "cuCtxGetCurrent"):
-            return driver
-        return ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-    except (OSError, AttributeError, TypeError):
-        return None
+        _next_driver_search_at = time.monotonic() + _DRIVER_SEARCH_EVERY_S
+        with suppress(OSError, AttributeError, TypeError):
+            process = ctypes.CDLL(None)  # A preloaded library comes first, as for frameworks.
+            is_global = hasattr(process, "cuCtxGetCurrent")
+            _driver = process if is_global else ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    return _driver
 
 
 def _devices_with_context(driver: Any) -> list[int]:

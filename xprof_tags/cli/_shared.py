@@ -10,9 +10,6 @@ from collections.abc import Callable
 from typing import TextIO
 
 from xprof_tags.analysis import output, readers
-from xprof_tags.analysis.display import build_display
-from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.steps import Span, StepSelection, parse_span
 from xprof_tags.analysis.summary import Summary, summarize
 from xprof_tags.analysis.text import pluralize, visible
@@ -93,12 +90,12 @@ def write_output(path: str | None, inputs: list[str], render: Callable[[TextIO],
         output.write_file(path, inputs, render)
 
 
-def show(folder: str) -> Data:
-    """Print the default report on a folder of traces, and return its data."""
-    report = build_display(read_summary([folder], StepSelection()))
-    print_warnings(report["warnings"])
-    table.render(report, sys.stdout)
-    return report
+def show(folder: str) -> Summary:
+    """Print the default report on a folder of traces, and return its summary."""
+    summary = read_summary([folder], StepSelection())
+    print_warnings(summary.trace.warnings)
+    output.render(summary, "table", sys.stdout)
+    return summary
 
 
 def drop_output() -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from xprof_tags._runtime.capture.protocol import Stage
 from xprof_tags.analysis import TraceError
-from xprof_tags.analysis.report import Data
+from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.text import pluralize
 from xprof_tags.cli import _shared
 from xprof_tags.cli.capture.channel import Options
@@ -28,11 +28,11 @@ def show(result: Result, options: Options) -> bool:
     problems = result.job.describe_missing() + _describe_unfinished(result, options)
     reported: list[str] = []
     if options.record != ():
-        ranks: list[Data] = []
+        ranks: list[Rank] = []
         for folder in filter(os.path.isdir, result.folders):
             try:
                 os.scandir(folder).close()  # A report takes an unreadable folder for an empty one.
-                ranks += _shared.show(folder)["ranks"]
+                ranks += _shared.show(folder).ranks
                 reported.append(folder)
             except TraceError as error:
                 problems.append(str(error))
@@ -91,7 +91,7 @@ def _fate(part: Part, count: int) -> str:
     return f"recorded {at_least}{part.recorded:,} of {pluralize(count, 'step')}"
 
 
-def _describe_lost_files(result: Result, ranks: list[Data], options: Options) -> list[str]:
+def _describe_lost_files(result: Result, ranks: list[Rank], options: Options) -> list[str]:
     """A rank goes on when a recorder fails, as on a full disk, and only logs that."""
     file_names: list[str] = []
     for folder in result.folders:
@@ -100,7 +100,7 @@ def _describe_lost_files(result: Result, ranks: list[Data], options: Options) ->
     recorders_of: dict[int, set[str]] = defaultdict(set)
     for match in filter(None, map(_FILE_NAME.fullmatch, file_names)):
         recorders_of[int(match[1])].add(_RECORDER_OF_SUFFIX.get(match[2], "framework"))
-    steps_of = {rank["rank"]: rank["steps"]["count"] for rank in ranks if rank["steps"]}
+    steps_of = {rank.number: len(rank.host.numbers) for rank in ranks}
     lost: dict[str, list[int]] = defaultdict(list)
     for part in result.parts:
         if part.stage is Stage.DONE:
