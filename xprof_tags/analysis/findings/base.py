@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -49,6 +50,12 @@ def share_after_warm_up(rank: Rank, times: Ints) -> float:
     if not step_ns.any() or times.mean() < MIN_COST_NS:
         return 0
     return min(float(times.sum() / step_ns.sum()), 1)
+
+
+def exceeds_noise(difference_ns: float, deviation_ns: float, count: int, other_count: int) -> bool:
+    """Whether two samples' medians differ by five standard errors. Many pairs are looked at."""
+    standard_error_ns = 1.25 * deviation_ns * math.sqrt(1 / count + 1 / other_count)
+    return bool(difference_ns >= 5 * standard_error_ns)
 
 
 def whole(rank: Rank) -> str:

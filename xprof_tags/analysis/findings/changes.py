@@ -9,7 +9,13 @@ import numpy as np
 
 from xprof_tags.analysis import outside
 from xprof_tags.analysis.findings import blame, tag_names
-from xprof_tags.analysis.findings.base import MIN_COST_NS, Problem, after_warm_up, gain
+from xprof_tags.analysis.findings.base import (
+    MIN_COST_NS,
+    Problem,
+    after_warm_up,
+    exceeds_noise,
+    gain,
+)
 from xprof_tags.analysis.findings.blame import Suspicion
 from xprof_tags.analysis.intervals import concatenate
 from xprof_tags.analysis.model import Quantity
@@ -122,6 +128,9 @@ def _find_slow_stretch(step_ns: Ints) -> tuple[int, int] | None:
         is_costly = slow.sum() - len(slow) * before_ns >= 0.1 * step_ns.sum()
         is_large = is_costly and slow_ns >= _PASSING_RATIO * before_ns
     is_clear = np.quantile(slow, 0.25) > np.quantile(before, 0.75)
+    # The jumps from step to step show the noise, whatever the levels are.
+    noise_ns = float(np.median(np.abs(np.diff(step_ns[:end]))))
+    is_clear &= exceeds_noise(slow_ns - before_ns, noise_ns, len(before), len(slow))
     return (first, end) if is_large and is_clear and slow_ns - before_ns >= MIN_COST_NS else None
 
 

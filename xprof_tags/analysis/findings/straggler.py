@@ -16,7 +16,13 @@ import numpy as np
 
 from xprof_tags.analysis import outside
 from xprof_tags.analysis.findings import blame
-from xprof_tags.analysis.findings.base import MIN_COST_NS, Problem, after_warm_up, gain
+from xprof_tags.analysis.findings.base import (
+    MIN_COST_NS,
+    Problem,
+    after_warm_up,
+    exceeds_noise,
+    gain,
+)
 from xprof_tags.analysis.findings.blame import Suspicion
 from xprof_tags.analysis.gpu_work import Activity
 from xprof_tags.analysis.intervals import concatenate
@@ -270,13 +276,16 @@ def _compare(
     times: _RankTimes, others: list[_RankTimes], key: _Key, least_ns: float
 ) -> _Excess | None:
     """Return the tag's excess if it is clearly slower here, in most steps or in several."""
-    lower_quartile, median, _, _, mean = times.quantiles(key)
+    lower_quartile, median, upper_quartile, _, mean = times.quantiles(key)
     if max(median, mean) < least_ns:
         return None
     theirs = np.median([other.quantiles(key) for other in others], axis=0).tolist()
-    _, their_median, their_upper_quartile, their_p95, their_mean = theirs
+    their_lower_quartile, their_median, their_upper_quartile, their_p95, their_mean = theirs
     own = times.of(key)
     is_steady = lower_quartile > their_upper_quartile and median > 1.25 * their_median
+    # A normal distribution's quartiles are 1.35 standard deviations apart.
+    spreads = (upper_quartile - lower_quartile, their_upper_quartile - their_lower_quartile)
+    is_steady &= exceeds_noise(median - their_median, sum(spreads) / 2 / 1.35, len(own), len(own))
     if is_steady and median - their_median >= least_ns:
         every_step = np.ones(len(own), bool)
         return _Excess(times, others, key, median - their_median, their_median, every_step)
