@@ -8,7 +8,7 @@ import mxnet
 from mxnet import autograd, gluon
 from mxnet.gluon import nn
 
-from loop import CLASSES, Training, train
+from loop import CLASSES, Classifier, main
 
 mxnet.random.seed(0)
 array = mxnet.nd.array if mxnet.__version__.startswith("1.") else mxnet.np.array
@@ -31,4 +31,6 @@ def backward(loss):
     return loss.asnumpy().item()
 
 
-train(Training(model, forward, backward, lambda: trainer.step(1)))
+classifier = Classifier(model, forward, backward, lambda: trainer.step(1))
+if __name__ == "__main__":
+    main(classifier)

@@ -4,7 +4,7 @@ import numpy.random  # noqa: F401 (after Paddle 2.6 has loaded, this import cras
 import paddle
 from paddle import nn
 
-from loop import CLASSES, Training, train
+from loop import CLASSES, Classifier, main
 
 paddle.seed(0)
 model = nn.Sequential(
@@ -29,4 +29,6 @@ def update():
     optimizer.clear_grad()
 
 
-train(Training(model, forward, backward, update))
+classifier = Classifier(model, forward, backward, update)
+if __name__ == "__main__":
+    main(classifier)

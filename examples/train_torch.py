@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from loop import CLASSES, Training, train
+from loop import CLASSES, Classifier, main
 
 torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -30,4 +30,6 @@ def update():
     optimizer.zero_grad()
 
 
-train(Training(model, forward, backward, update))
+classifier = Classifier(model, forward, backward, update)
+if __name__ == "__main__":
+    main(classifier)

@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from support import TESTS, counts, run
 from xprof_tags import analysis
 
 ROOT = TESTS.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
@@ -36,6 +37,8 @@ def test_code_blocks(page, need):
     for language, words, code in blocks(page):
         if words.startswith("file="):
             Path(words[5:]).write_text(code)
+        elif words.startswith("from="):
+            assert textwrap.indent(code, "    ") in (ROOT / words[5:]).read_text("utf-8")
         elif words == "before":
             ast.parse(code)
         elif words == need and language == "python":
@@ -60,7 +63,7 @@ def example(name, *options, **env):
 
 
 def test_the_training_examples_learn_and_share_a_tree(kit, backend):
-    out = example(f"train_{backend}.py", "--steps", "10:30", XPROF_TAGS_SYNC=1)
+    out = example("loop.py", "--steps", "10:30", XPROF_TAGS_BACKEND=backend, XPROF_TAGS_SYNC=1)
     first, second = map(float, re.findall(r"loss (\S+)", out))
     assert second < first
     phases = ["data", "forward", "backward", "optimizer"]
@@ -68,9 +71,8 @@ def test_the_training_examples_learn_and_share_a_tree(kit, backend):
 
 
 def test_the_report_finds_the_slow_transform():
-    assert 'worker tag is "Denoise"' in " ".join(
-        example("slow_pipeline.py", "--steps", "2:20").split()
-    )
+    out = example("slow_pipeline.py", "--steps", "2:20")
+    assert 'worker tag is "Denoise"' in " ".join(out.split())
 
 
 @pytest.mark.torch
