@@ -13,6 +13,8 @@ from surface import own_members, public_names
 MODULES = [
     *("", ".analysis", ".backend", ".bench", ".colors", ".testing"),
     *(".compat.cuda_bind", ".compat.monai", ".compat.mxnet_nvtx"),
+    *(".compat.fastspeech", ".compat.nvtx"),
+    *(".compat.torch_cuda.nvtx", ".compat.torch_cuda.profiler"),
     pytest.param(".integrations.gluon", marks=pytest.mark.mxnet),
     pytest.param(".integrations.ignite", marks=pytest.mark.torch),
     pytest.param(".integrations.lightning", marks=pytest.mark.torch),

@@ -13,7 +13,7 @@ from xprof_tags import Backend, ConfigError, Profiler, colors
 STORED = TESTS / "fixtures/pickles"
 
 
-@pytest.fixture(params=["fb0c82f", "now"])
+@pytest.fixture(params=["stored", "now"])
 def load(request):
     """Loads a group of objects, as stored by the first release or by this code."""
 
@@ -80,6 +80,16 @@ def test_profilers_and_their_calls_annotate_for_the_current_profiler(load, range
     assert paths(ranges) == ["on", "off", "module", "module/method", "bound"]
 
 
+def test_the_replacements_for_other_libraries_ranges(load, ranges):
+    stored = load("ported")
+    for each in stored["ranges"]:
+        with each:
+            pass
+    assert (stored["function"](2), stored["chain"](1)) == (4, 1)
+    assert paths(ranges) == ["on", "annotate", "layer 3 {}", "double", "pushed"]
+    assert ranges[1].color == 0x800080
+
+
 def test_records_errors_and_backends(load):
     stored = load("plain")
     assert stored["records"] == [("recorded", ("recorded",), None, 0)]
@@ -121,7 +131,9 @@ def test_tagged_models(framework, load, ranges):
         assert engine.run([1, 2]).output == 2
 
 
-@pytest.mark.parametrize("group", ["plain", pytest.param("torch", marks=pytest.mark.torch)])
+@pytest.mark.parametrize(
+    "group", ["plain", "ported", pytest.param("torch", marks=pytest.mark.torch)]
+)
 def test_new_pickles_name_one_private_module(group):
     modules = set()
 
@@ -133,11 +145,9 @@ def test_new_pickles_name_one_private_module(group):
     run(sys.executable, TESTS / "jobs/store_pickles.py", group, "now.pickle")
     with open("now.pickle", "rb") as file:
         Watching(file).load()
-    private = {name for name in modules if name.startswith("xprof_tags") and "_" in name[10:]}
+    private = {name for name in modules if name.startswith("xprof_tags") and "._" in name}
     # The integrations use the public API alone, and so keep their shared class where it was.
-    assert private - {"xprof_tags.compat.cuda_bind", "xprof_tags.integrations._loop"} == {
-        "xprof_tags._pickles"
-    }
+    assert private - {"xprof_tags.integrations._loop"} == {"xprof_tags._pickles"}
 
 
 @pytest.mark.torch

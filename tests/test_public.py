@@ -8,7 +8,6 @@ such as `load(..., steps=None)`, so that adding one changes no other line.
 
 import argparse
 import json
-import pkgutil
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -51,9 +50,10 @@ def public_modules():
     """The pinned modules, and any new one in `compat` or `integrations`."""
     names = set(PINNED) - {"annotate_layers()", "setting", "cli", "json"}
     for package in (compat, integrations):
-        prefix = package.__name__.removeprefix("xprof_tags.")
-        found = pkgutil.iter_modules(package.__path__)
-        names |= {f"{prefix}.{module.name}" for module in found if module.name[0] != "_"}
+        folder = Path(package.__file__).parent
+        for file in folder.rglob("[!_]*.py"):
+            names.add(".".join(file.relative_to(folder.parent).with_suffix("").parts))
+        names |= {f"{folder.name}.{file.parent.name}" for file in folder.glob("*/__init__.py")}
     for name in sorted(names):
         yield pytest.param(
             name, marks=getattr(pytest.mark, NEEDS[name][0]) if name in NEEDS else ()

@@ -338,3 +338,8 @@ def test_modules_whose_class_torch_rewrites(tag, ranges):
     parametrize.remove_parametrizations(normed, "weight")
     normed(graph(torch.ones(2)))
     assert [len(record.path) for record in ranges] == [1, 1]
+
+
+def test_a_name_alone_points_to_range():
+    with pytest.raises(TypeError, match=r'use range\("forward"\)'):
+        annotate("forward")

@@ -21,18 +21,35 @@ TIMELINE = [
     *("<window>", "mxnet #FF2AA198", "mxnet/orange", "mxnet/orange/push"),
     "mxnet/orange/push/!here",
 ]
+NVTX_TIMELINE = [
+    *("<window>", "layer 3", "layer 3/block #FF800080", "layer 3/block/decorated"),
+    *("layer 3/block/decorated/!mark #FF0000FF", "pushed #FF7400FF", "~torch", "~package"),
+]
+PROGRAMS = pytest.mark.parametrize(
+    ("program", "expected"), [("ported_calls", TIMELINE), ("ported_nvtx", NVTX_TIMELINE)]
+)
 
 
-def test_ported_calls_in_the_built_in_trace(backend):
-    job("compat/ported_calls", ENABLE_PROFILE=1, XPROF_TAGS_BACKEND=backend)
-    assert timeline(events := trace_events()) == TIMELINE
-    assert next(event.color for event in events if event.name == "orange") == 0xFFCB4B16
+@PROGRAMS
+def test_ported_calls_in_the_built_in_trace(backend, program, expected):
+    job(f"compat/{program}", ENABLE_PROFILE=1, XPROF_TAGS_BACKEND=backend)
+    assert timeline(events := trace_events()) == expected
+    assert all(event.color == 0xFFCB4B16 for event in events if event.name == "orange")
 
 
 @pytest.mark.nsys
-def test_ported_calls_under_nsys(backend, tmp_path):
-    path, _ = under_nsys(tmp_path, JOBS / "compat/ported_calls.py", XPROF_TAGS_BACKEND=backend)
-    assert timeline(nsys_events(path)) == TIMELINE
+@PROGRAMS
+def test_ported_calls_under_nsys(backend, tmp_path, program, expected):
+    path, _ = under_nsys(tmp_path, JOBS / f"compat/{program}.py", XPROF_TAGS_BACKEND=backend)
+    assert timeline(nsys_events(path)) == expected
+
+
+@pytest.mark.parametrize(
+    "framework", [pytest.param(n, marks=getattr(pytest.mark, n)) for n in ("torch", "paddle")]
+)
+def test_ported_calls_are_compiled_with_no_break_and_no_recompile(framework):
+    assert job("compat/compiled_calls", framework).returncode == 0
+    assert timeline(trace_events()) == ["<window>", "<step 2>", "around", "<step 3>", "around"]
 
 
 def test_an_earlier_range_doesnt_start_the_cuda_profiler_for_a_script_that_does_so_itself():

@@ -1,6 +1,7 @@
 """Pickles every kind of object that the library makes. Usage: store_pickles.py GROUP FILE
 
-GROUP is `plain` or a framework. `fixtures/pickles` holds what commit fb0c82f wrote for each.
+GROUP is `plain`, `ported` or a framework. `fixtures/pickles` holds what commit fb0c82f wrote for
+each. `ported` came later, and is stored as it was first written.
 """
 
 import pickle
@@ -55,6 +56,23 @@ def plain_objects():
     }
 
 
+def ported_objects():
+    from xprof_tags.compat import fastspeech, nvtx, torch_cuda
+
+    return {
+        "ranges": [
+            fastspeech.Nvtx("on"),
+            fastspeech.Nvtx("off", enabled=False),
+            nvtx.annotate("annotate", "purple", "domain", payload=1),
+            torch_cuda.nvtx.range("layer {} {{}}", 3),
+        ],
+        "function": nvtx.annotate()(double),
+        "chain": Compose(
+            [monai.RandRangePushd("pushed"), monai.RandMark("m"), monai.RandRangePop()]
+        ),
+    }
+
+
 def framework_objects(framework):
     kit = KITS[framework]()
     tagged, backward = kit.net(), kit.net()
@@ -77,5 +95,6 @@ def framework_objects(framework):
 
 if __name__ == "__main__":
     group, path = sys.argv[1:]
-    objects = plain_objects() if group == "plain" else framework_objects(group)
+    makers = {"plain": plain_objects, "ported": ported_objects}
+    objects = makers[group]() if group in makers else framework_objects(group)
     Path(path).write_bytes(pickle.dumps(objects, protocol=4))

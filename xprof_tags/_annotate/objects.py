@@ -33,6 +33,13 @@ def annotate(
     if isinstance(obj, staticmethod | classmethod):
         return type(obj)(annotate(obj.__func__, router, name, color))
 
+    if isinstance(obj, str) and methods is None:
+        raise TypeError(
+            f'{obj!r} is a name. For a `with` block or a decorator, use range("{obj}"). annotate() '
+            "takes a function, a layer or another object, with methods= if need be. Code written "
+            "for the nvtx package's annotate() can import it from xprof_tags.compat.nvtx."
+        )
+
     chosen = _default_methods(obj) if methods is None else _check_methods(obj, methods)
     # A second annotation replaces the first, unless it gives neither a name nor a colour.
     replace = name is not None or color is not None

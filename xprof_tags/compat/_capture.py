@@ -5,14 +5,17 @@ Stored pickles refer to these two functions; don't rename them.
 
 from __future__ import annotations
 
+from xprof_tags._base import compile_guard
 from xprof_tags._runtime.router import ROUTER
 
 ROUTER.script_starts_cuda_profiler = True
 
 
 def start() -> None:
-    ROUTER.start(ROUTER.current_window())
+    if not compile_guard.compiling():
+        ROUTER.start(ROUTER.current_window())
 
 
 def stop() -> None:
-    ROUTER.stop(ROUTER.current_window())
+    if not compile_guard.compiling():
+        ROUTER.stop(ROUTER.current_window())

@@ -12,8 +12,35 @@ from xprof_tags._base import compile_guard
 from xprof_tags._runtime import closing
 from xprof_tags._runtime.router import ROUTER
 from xprof_tags._settings import registry
+from xprof_tags.compat import _ranges
 
-__all__ = ["Mark", "Range", "RangePop", "RangePush"]
+__all__ = [
+    "Mark",
+    "MarkD",
+    "MarkDict",
+    "Markd",
+    "RandMark",
+    "RandMarkD",
+    "RandMarkDict",
+    "RandMarkd",
+    "RandRangePop",
+    "RandRangePopD",
+    "RandRangePopDict",
+    "RandRangePopd",
+    "RandRangePush",
+    "RandRangePushD",
+    "RandRangePushDict",
+    "RandRangePushd",
+    "Range",
+    "RangePop",
+    "RangePopD",
+    "RangePopDict",
+    "RangePopd",
+    "RangePush",
+    "RangePushD",
+    "RangePushDict",
+    "RangePushd",
+]
 
 T = TypeVar("T")
 
@@ -124,11 +151,17 @@ def _methods_of(obj: object) -> tuple[str, ...]:
     return found
 
 
-# MONAI's caching datasets treat anything but a Transform as random, and stop caching there.
+# MONAI's caching datasets cache the transforms up to the first that is random. They take for
+# random whatever has the trait, and also whatever isn't a Transform.
 if TYPE_CHECKING or not registry.is_installed("monai"):
     _Transform = object
+
+    class _Random:
+        pass
+
 else:
     _Transform = import_module("monai.transforms").Transform
+    _Random = getattr(import_module("monai.transforms"), "RandomizableTrait", object)
 
 
 class RangePush(_Transform):
@@ -142,11 +175,15 @@ class RangePush(_Transform):
         'image'
     """
 
+    #: The depth of the range that the last call opened, counted from 0.
+    depth: int | None = None
+
     def __init__(self, msg: str) -> None:
         self.msg = msg
 
     def __call__(self, data: T) -> T:
-        xprof_tags.range_push(self.msg)
+        if not compile_guard.compiling():
+            self.depth = _ranges.push(self.msg)
         return data
 
 
@@ -180,3 +217,45 @@ class Mark(_Transform):
     def __call__(self, data: T) -> T:
         xprof_tags.mark(self.msg)
         return data
+
+
+class RandRangePush(RangePush, _Random):
+    """A `RangePush` that MONAI takes for random, so that a caching dataset runs it every time.
+
+    Args:
+        msg: The range's name.
+
+    Example:
+        >>> RandRangePop()(RandRangePush("augment")("image"))
+        'image'
+    """
+
+
+class RandRangePop(RangePop, _Random):
+    """A `RangePop` that MONAI takes for random, so that a caching dataset runs it every time.
+
+    Example:
+        >>> RandRangePop()(RandRangePush("augment")("image"))
+        'image'
+    """
+
+
+class RandMark(Mark, _Random):
+    """A `Mark` that MONAI takes for random, so that a caching dataset runs it every time.
+
+    Args:
+        msg: The mark's name.
+
+    Example:
+        >>> RandMark("loaded")("image")
+        'image'
+    """
+
+
+# These transforms never look at their data, so the spellings for dictionaries are the same classes.
+RangePushd = RangePushD = RangePushDict = RangePush
+RandRangePushd = RandRangePushD = RandRangePushDict = RandRangePush
+RangePopd = RangePopD = RangePopDict = RangePop
+RandRangePopd = RandRangePopD = RandRangePopDict = RandRangePop
+Markd = MarkD = MarkDict = Mark
+RandMarkd = RandMarkD = RandMarkDict = RandMark
