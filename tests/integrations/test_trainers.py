@@ -8,6 +8,7 @@ import pytest
 import xprof_tags
 from kits import MXNet
 from support import counts, depth, paths
+from trainer_support import need
 from xprof_tags import Profiler, analysis
 
 PHASES = ["data", "forward", "backward", "optimizer"]
@@ -32,12 +33,6 @@ def window(said):
         return prof, result
 
     return make
-
-
-def need(module):
-    from support import REQUIRED
-
-    return __import__(module) if "torch" in REQUIRED else pytest.importorskip(module)
 
 
 def lightning_fit(prof, stop_at=None, fail_at=None, resume=None, **options):
@@ -76,13 +71,14 @@ class TestLightning:
     def test_a_window_across_epochs(self, window):
         prof, result = window(start_step=2, stop_step=7)
         assert lightning_fit(prof, max_epochs=3, val_check_interval=2).global_step == 12
-        assert result() == (2, 6, {**dict.fromkeys([*PHASES, "forward/net"], 5), "validate": 3})
+        between = {"evaluate": 2, "evaluate/validate": 2, "checkpoint": 2}
+        assert result() == (2, 6, {**dict.fromkeys([*PHASES, "forward/net"], 5), **between})
 
     def test_a_resume_and_an_early_stop(self, window):
         saved = lightning_fit(Profiler(), max_epochs=1).checkpoint_callback.best_model_path
         prof, result = window()
         lightning_fit(prof, stop_at=5, resume=saved, max_epochs=3, limit_val_batches=0)
-        assert result() == (4, 5, dict.fromkeys([*PHASES, "forward/net"], 2))
+        assert result() == (4, 5, {**dict.fromkeys([*PHASES, "forward/net"], 2), "checkpoint": 1})
 
     def test_accumulation_and_an_exception(self, window):
         prof, result = window()
@@ -131,7 +127,7 @@ class TestTransformers:
         prof, result = window(start_step=2, stop_step=7)
         options = {"eval_strategy": "steps", "eval_steps": 3, "logging_steps": 2}
         assert transformers_fit(prof, **options).state.global_step == 12
-        assert result() == (2, 6, dict.fromkeys(PHASES, 5))
+        assert result() == (2, 6, {**dict.fromkeys(PHASES, 5), "evaluate": 2})
 
     def test_a_resume_accumulation_and_an_early_stop(self, window):
         options = {"gradient_accumulation_steps": 2, "save_steps": 3}

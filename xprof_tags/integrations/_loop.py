@@ -1,38 +1,64 @@
-"""Code that all the trainer integrations share."""
+"""The steps and phases that all the trainer integrations report."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 from xprof_tags import Profiler
+from xprof_tags.integrations._patches import Patches
 
-
-@contextmanager
-def requires_package(package: str) -> Iterator[None]:
-    """Wrap an integration's imports, so that a failure tells the user what to install."""
-    try:
-        yield
-    except ImportError as error:
-        raise ImportError(
-            f"This integration needs {package}, which could not be imported ({error}). "
-            f"Install it with `pip install {package}`."
-        ) from error
+#: While one of these phases is open, the trainer is in the middle of working on a batch.
+_BATCH_PHASES = ("forward", "backward", "optimizer", "iteration")
 
 
 class Loop:
     """Turns a trainer's events into steps, and into phases of which one is open at a time.
 
+    A step lasts until the next one's fetch, an evaluation, a checkpoint or the end of the epoch.
     Trainers skip events after an exception or an early stop, so every method is safe to call in
-    any state. Stored pickles refer to this class and its attributes; don't rename them.
+    any state. Stored pickles refer to this class and to `profiler`; don't rename them.
     """
 
     def __init__(self, profiler: Profiler | None) -> None:
         self.profiler = Profiler() if profiler is None else profiler
-        self._in_phase = False
+        #: The name of the phase that is open.
+        self.phase: str | None = None
+        #: The wrappers on the trainer's objects. None between training runs.
+        self.patches: Patches | None = None
+        self._range: AbstractContextManager[None] | None = None
         self._step: int | None = None
         #: Whether the current step received a batch.
         self._has_work = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"profiler": self.profiler}  # A copy must not close what this one has opened.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Loop.__init__(self, state["profiler"])
+
+    # Training runs
+
+    def begin_run(self) -> Patches:
+        """Return a new set of patches, which `end_run` removes."""
+        self.end_run()  # The previous run may have ended in an exception.
+        self.patches = Patches()
+        return self.patches
+
+    def end_run(self, error: BaseException | None = None) -> None:
+        """End the step, and take the wrappers off the trainer's objects."""
+        self.end_step(error)
+        if self.patches is not None:
+            self.patches.remove()
+            self.patches = None
+
+    # Steps
+
+    def begin_step(self, step: int) -> None:
+        """Close the current phase, and begin `step` unless it is running already."""
+        self._ensure_step(step)
+        self.set_phase(None)
 
     def begin_fetch(self, step: int) -> None:
         """Open the `data` phase of `step`. The loader may turn out to be exhausted."""
@@ -45,17 +71,9 @@ class Loop:
         self._has_work = True
         self.set_phase(phase)
 
-    def set_phase(self, name: str | None) -> None:
-        """Close the current phase, and open the one called `name` unless that is None."""
-        if self._in_phase:
-            self.profiler.range_pop()
-        self._in_phase = name is not None
-        if self._in_phase:
-            self.profiler.range_push(name)
-
-    def end_step(self) -> None:
+    def end_step(self, error: BaseException | None = None) -> None:
         """End the current step, if there is one. It is discarded if it received no batch."""
-        self.set_phase(None)
+        self.set_phase(None, error)
         if self._step is not None:
             self.profiler.end_step(discard=not self._has_work)
         self._step = None
@@ -66,3 +84,98 @@ class Loop:
             self._step, self._has_work = step, False
             # The result tells a script to stop after the window. A trainer keeps running.
             self.profiler.profile_setup(step)
+
+    @contextmanager
+    def ending_step_on_error(self) -> Iterator[None]:
+        """For trainers that have no event for an exception."""
+        try:
+            yield
+        except BaseException as error:
+            self.end_step(error)
+            raise
+
+    def batches(
+        self,
+        make_iterator: Callable[[], Iterable[Any]],
+        length: int | None,
+        step: Callable[[], int],
+    ) -> Iterator[Any]:
+        """Yield an epoch's batches, each fetched in the `data` phase of the step `step()`.
+
+        The last step ends with the trainer's loop over this generator, however that ends.
+        """
+        iterator, fetched = None, 0
+        try:
+            while True:
+                # A step for the fetch that finds nothing could close the window too early, before
+                # the evaluation that follows the epoch.
+                if fetched == length:
+                    self.end_step()
+                else:
+                    self.begin_fetch(step())
+                try:
+                    # `iter` is part of `data`, because a loader starts its workers there.
+                    iterator = iter(make_iterator()) if iterator is None else iterator
+                    item = [next(iterator)]
+                except StopIteration:
+                    return
+                fetched += 1
+                self.begin_batch(step(), None)
+                yield item.pop()  # Popped, so that no local variable keeps a batch alive.
+        except Exception as error:
+            self.end_step(error)
+            raise
+        finally:
+            self.end_step()
+
+    # Phases
+
+    def set_phase(self, name: str | None, error: BaseException | None = None) -> None:
+        """Close the current phase, and open the one called `name` unless that is None.
+
+        `error` is the exception that ends the current phase, for the report to say where it was.
+        """
+        if name == self.phase:
+            return
+        # These are `with` ranges, because `range_pop` could close a range that the user pushed.
+        ending, self._range, self.phase = self._range, None, None
+        if ending is not None:
+            ending.__exit__(None if error is None else type(error), error, None)
+        if name is not None:
+            beginning = self.profiler.range(name)
+            beginning.__enter__()
+            self._range, self.phase = beginning, name
+
+    @contextmanager
+    def in_phase(self, name: str | None) -> Iterator[None]:
+        """Switch to a phase, or to none, and go back to the current one afterwards."""
+        interrupted = self.phase
+        self.set_phase(name)
+        try:
+            yield
+        except BaseException as error:
+            self.set_phase(None, error)
+            raise
+        self.set_phase(interrupted)
+
+    @contextmanager
+    def between_steps(self, name: str) -> Iterator[None]:
+        """End the step, and tag an evaluation or a checkpoint.
+
+        A checkpoint ends the evaluation that it is saved from. One that is saved in the middle of
+        a batch only interrupts the phase, as the step has yet to finish.
+        """
+        if self.phase == name:  # The call is nested in another, which closes the tag.
+            yield
+            return
+        if self.phase not in _BATCH_PHASES:
+            self.end_step()
+        with self.in_phase(name):
+            yield
+
+
+def length_of(loader: Any) -> int | None:
+    """A loader's number of batches, if it knows."""
+    with suppress(Exception):
+        return len(loader)
+    return None

@@ -1,27 +1,43 @@
-"""Profiles MXNet Gluon's `Estimator`."""
+"""Profiles MXNet Gluon's `Estimator`. It needs MXNet 1.9.1 or later."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from xprof_tags import Profiler
-from xprof_tags.integrations._loop import Loop, requires_package
+from xprof_tags.integrations._loop import Loop, length_of
+from xprof_tags.integrations._patches import callers_variables, warn_once
+from xprof_tags.integrations._requirements import check_version, requires_package
 
-with requires_package("mxnet"):
-    from mxnet.gluon.contrib.estimator import BatchBegin, BatchEnd, EpochBegin, EpochEnd
+_OLDEST = "1.9.1"
+
+with requires_package("mxnet", _OLDEST):
+    from mxnet import __version__
+
+check_version("mxnet", __version__, _OLDEST)
+
+with requires_package("mxnet", _OLDEST):
+    from mxnet.gluon.contrib.estimator import (
+        BatchBegin,
+        BatchEnd,
+        CheckpointHandler,
+        EpochBegin,
+        TrainBegin,
+        TrainEnd,
+        ValidationHandler,
+    )
 
 __all__ = ["profiler_handlers"]
-
-#: The priority of the Estimator's own handler that updates the weights. Lower ones run first.
-_UPDATE_PRIORITY = -2000
 
 
 def profiler_handlers(profiler: Profiler | None = None) -> list[Any]:
     """Make the event handlers that report an `Estimator`'s steps and phases to a profiler.
 
     Steps are numbered by the optimizer's update count. Each has the phases `data`, `iteration`
-    (forward and backward) and `optimizer`.
+    (forward and backward) and `optimizer`. Validation is tagged `evaluate`, and saving
+    `checkpoint`; both are outside the steps. Other handlers get no tag, whatever their priority.
 
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
@@ -35,12 +51,12 @@ def profiler_handlers(profiler: Profiler | None = None) -> list[Any]:
         >>> handlers = profiler_handlers()
         >>> estimator.fit(loader, epochs=1, event_handlers=handlers)  # doctest: +SKIP
     """
-    # A handler has one priority for all its events, so running at three points takes three.
+    # A handler has one priority for all its events, so running first and last takes two.
     loop = Loop(profiler)
-    return [_First(loop, -math.inf), _Updated(loop, _UPDATE_PRIORITY + 1), _Last(loop, math.inf)]
+    return [_First(loop, -math.inf), _Last(loop, math.inf)]
 
 
-class _Handler(BatchEnd):  # type: ignore[misc]
+class _Handler:
     """The handlers' base class. Stored pickles refer to all their names; don't rename them."""
 
     def __init__(self, loop: Loop, priority: float) -> None:
@@ -48,32 +64,71 @@ class _Handler(BatchEnd):  # type: ignore[misc]
         self.priority = priority
 
 
-class _First(_Handler, EpochEnd):  # type: ignore[misc]
-    """Runs before all other handlers, so that `optimizer` opens before the weight update."""
+class _First(_Handler, TrainBegin, BatchBegin):  # type: ignore[misc]
+    """Wraps the methods that do each phase's work."""
 
-    def batch_end(self, *args: Any, **kwargs: Any) -> None:
-        self.loop.set_phase("optimizer")
-
-    def epoch_end(self, *args: Any, **kwargs: Any) -> None:
-        self.loop.end_step()
-
-
-class _Updated(_Handler):
-    """Runs right after the weight update, so that logging and validation are in no step."""
-
-    def batch_end(self, *args: Any, **kwargs: Any) -> None:
-        self.loop.end_step()
-
-
-class _Last(_Handler, EpochBegin, BatchBegin):  # type: ignore[misc]
-    """Runs after all other handlers, so that their time is not counted in the phase it opens."""
-
-    def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        self.loop.end_step()  # The previous fit may have ended in an exception.
-        # Checkpoints restore `num_update`, so a resumed run continues its step numbers.
-        self.loop.begin_fetch(estimator.trainer.optimizer.num_update)
-
-    batch_end = epoch_begin
+    def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        loop = self.loop
+        patches = loop.begin_run()
+        patches.around(estimator.batch_processor, "fit_batch", lambda: loop.in_phase("iteration"))
+        patches.around(estimator, "evaluate", lambda: loop.between_steps("evaluate"))
+        for name in ("step", "update"):
+            patches.around(estimator.trainer, name, lambda: loop.in_phase("optimizer"))
+        for handler in _variable_of_fit(estimator, "event_handlers") or ():
+            if isinstance(handler, ValidationHandler):
+                patches.around(handler, "eval_fn", lambda: loop.between_steps("evaluate"))
+            if isinstance(handler, CheckpointHandler):
+                patches.around(
+                    handler, "_save_checkpoint", lambda: loop.between_steps("checkpoint")
+                )
 
     def batch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
-        self.loop.begin_batch(estimator.trainer.optimizer.num_update, "iteration")
+        if self.loop.patches is not None and self.loop.phase != "evaluate":
+            self.loop.begin_batch(_step_of(estimator), None)
+
+
+class _Last(_Handler, EpochBegin, TrainEnd):  # type: ignore[misc]
+    """Runs after other handlers, which may use the loader themselves, or save at the end."""
+
+    def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        is_training = self.loop.patches is not None and self.loop.phase != "evaluate"
+        if is_training and (loader := _variable_of_fit(estimator, "train_data")) is not None:
+            _tag_next_pass(loader, self.loop, estimator)
+
+    def train_end(self, *args: Any, **kwargs: Any) -> None:
+        self.loop.end_run()
+
+
+class _Updated(_Handler, BatchEnd):  # type: ignore[misc]
+    """Does nothing. Pickles of the first release hold one of these."""
+
+
+def _step_of(estimator: Any) -> int:
+    """Checkpoints restore `num_update`, so a resumed run continues its step numbers."""
+    return int(estimator.trainer.optimizer.num_update)
+
+
+def _variable_of_fit(estimator: Any, name: str) -> Any:
+    """Handlers are given neither the loader nor each other, but `fit` is calling them."""
+    for variables in callers_variables():
+        if variables.get("self") is estimator and name in variables:
+            return variables[name]
+    warn_once(
+        f"This Estimator's fit() has no {name}, so the tags `data`, `evaluate` or `checkpoint` "
+        "may be missing. Add them with range()."
+    )
+    return None
+
+
+def _tag_next_pass(loader: Any, loop: Loop, estimator: Any) -> None:
+    """Send the next loop over `loader` through `Loop.batches`.
+
+    Python looks for `__iter__` on the class, so the loader has a subclass until that loop begins.
+    """
+    loader_class = type(loader)
+
+    def iterate(self: Any) -> Iterator[Any]:
+        self.__class__ = loader_class
+        return loop.batches(lambda: self, length_of(self), lambda: _step_of(estimator))
+
+    loader.__class__ = type(loader_class.__name__, (loader_class,), {"__iter__": iterate})

@@ -1,4 +1,4 @@
-"""Profiles PyTorch Ignite's engines, including MONAI's trainers.
+"""Profiles PyTorch Ignite's engines, including MONAI's trainers. It needs Ignite 0.4.2 or later.
 
 `ProfilerHandler` reports steps and phases. The other handlers add single ranges and marks, and
 have the same names and arguments as MONAI's NVTX handlers.
@@ -12,10 +12,18 @@ from typing import Any
 
 import xprof_tags
 from xprof_tags import Profiler
-from xprof_tags.integrations._loop import Loop, requires_package
+from xprof_tags.integrations._loop import Loop
+from xprof_tags.integrations._requirements import check_version, requires_package
 
-with requires_package("pytorch-ignite"):
+_OLDEST = "0.4.2"
+
+with requires_package("pytorch-ignite", _OLDEST):
+    from ignite import __version__
     from ignite.engine import Events
+
+    from xprof_tags.integrations._ignite_phases import EngineWatcher
+
+check_version("pytorch-ignite", __version__, _OLDEST)
 
 __all__ = ["MarkHandler", "ProfilerHandler", "RangeHandler", "RangePopHandler", "RangePushHandler"]
 
@@ -26,12 +34,6 @@ _EVENT_PREFIXES = {
     "EPOCH": "EPOCH_",
     "ITERATION": "ITERATION_",
     "BATCH": "GET_BATCH_",
-}
-#: The phase that follows each of the extra events of MONAI's trainers.
-_MONAI_PHASES = {
-    "LOSS_COMPLETED": "backward",
-    "BACKWARD_COMPLETED": "optimizer",
-    "MODEL_COMPLETED": None,
 }
 #: A range that opens at one of these events belongs to the current iteration.
 _ITERATION_EVENT_NAMES = ("GET_BATCH_STARTED", "GET_BATCH_COMPLETED", "ITERATION_STARTED")
@@ -67,8 +69,6 @@ class _Ranges:
         self._open: list[object] = []
         #: How many ranges were open when the current iteration began. None between iterations.
         self._outside: int | None = None
-        #: Functions to call when `engine.run` returns or raises.
-        self.at_end: list[Callable[[], None]] = []
         _add_handler(engine, Events.ITERATION_COMPLETED, self._iteration_completed)
         for event in _EPOCH_END_EVENTS:
             _add_handler(engine, event, self._close_unfinished_iteration)
@@ -82,8 +82,6 @@ class _Ranges:
             finally:
                 self._outside = None
                 self._close_to_depth(0)
-                for callback in self.at_end:
-                    callback()
 
         engine.run = run_and_close
 
@@ -126,7 +124,9 @@ class ProfilerHandler:
 
     Steps are the engine's iterations, numbered from 0. Each has the phases `data` and `iteration`.
     MONAI's trainers fire more events, so they get `forward`, `backward` and `optimizer` in place
-    of `iteration`. Attach this handler after the other handlers of this module.
+    of `iteration`. An evaluator that a handler runs is tagged `evaluate`, and a `Checkpoint`
+    handler `checkpoint`; both are outside the steps. Other handlers get no tag, whether they were
+    attached before this one or after it.
 
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
@@ -155,40 +155,7 @@ class ProfilerHandler:
             >>> from xprof_tags.integrations.ignite import ProfilerHandler
             >>> ProfilerHandler().attach(Engine(lambda engine, batch: batch))
         """
-        loop = self._loop
-        monai_events = [
-            event for event in engine._allowed_events if getattr(event, "name", "") in _MONAI_PHASES
-        ]
-
-        def is_monai_trainer() -> bool:
-            # MONAI's evaluators register the same events, but have no optimizer.
-            return bool(monai_events) and hasattr(engine, "optimizer")
-
-        def on_iteration_started() -> None:
-            first_phase = "forward" if is_monai_trainer() else "iteration"
-            loop.begin_batch(engine.state.iteration - 1, first_phase)
-
-        def on_monai_event(event: Any) -> None:
-            if is_monai_trainer():
-                loop.set_phase(_MONAI_PHASES[event.name])
-
-        def on_iteration_completed() -> None:
-            loop.set_phase(None)
-            epoch_length = engine.state.epoch_length
-            if epoch_length and engine.state.iteration % epoch_length == 0:
-                # Don't wait for EPOCH_COMPLETED, whose earlier handlers may run a validation.
-                loop.end_step()
-
-        on = functools.partial(_add_handler, engine)
-        on(Events.GET_BATCH_STARTED, lambda: loop.begin_fetch(engine.state.iteration))
-        on(Events.GET_BATCH_COMPLETED, lambda: loop.set_phase(None))
-        on(Events.ITERATION_STARTED, on_iteration_started)
-        for event in monai_events:
-            on(event, functools.partial(on_monai_event, event))
-        on(Events.ITERATION_COMPLETED, on_iteration_completed)
-        for event in _EPOCH_END_EVENTS:
-            on(event, loop.end_step)
-        _Ranges.for_engine(engine).at_end.append(loop.end_step)
+        EngineWatcher(self._loop, engine).install()
 
 
 class RangeHandler:

@@ -1,24 +1,39 @@
-"""Profiles PyTorch Lightning's `Trainer`."""
+"""Profiles PyTorch Lightning's `Trainer`. It needs Lightning 2.0 or later."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from xprof_tags import Profiler
-from xprof_tags.integrations._loop import Loop, requires_package
+from xprof_tags.integrations._loop import Loop
+from xprof_tags.integrations._patches import Function
+from xprof_tags.integrations._requirements import check_version, requires_package
 
-with requires_package("lightning"):
+_OLDEST = "2.0"
+
+with requires_package("lightning", _OLDEST):
+    import torch
+
     # Lightning ships as two packages, and each one's Trainer accepts only its own Callback. Prefer
     # the package that is already imported, and then the one that is installed.
     if "lightning" not in sys.modules and (
         "pytorch_lightning" in sys.modules
         or (find_spec("pytorch_lightning") and not find_spec("lightning"))
     ):
-        from pytorch_lightning import Callback
+        from pytorch_lightning import Callback, __version__
+
+        _PACKAGE = "pytorch-lightning"
     else:
+        from lightning import __version__
         from lightning.pytorch import Callback
+
+        _PACKAGE = "lightning"
+
+check_version(_PACKAGE, __version__, _OLDEST)
 
 __all__ = ["ProfilerCallback"]
 
@@ -27,8 +42,8 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     """Reports a Lightning `Trainer`'s steps and phases to a profiler.
 
     Steps are numbered by `trainer.global_step`. Each has the phases `data`, `forward`, `backward`
-    and `optimizer`. Lightning has no hook around fetching a batch, so `data` is the time between
-    batches. Validation is not part of any step.
+    and `optimizer`. Validation is tagged `evaluate`, and saving `checkpoint`; both are outside the
+    steps. Other callbacks and loggers get no tag, wherever this callback is in the list.
 
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
@@ -43,51 +58,156 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
 
     def __init__(self, profiler: Profiler | None = None) -> None:
         self._loop = Loop(profiler)
-        self._more_batches = False
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        """Wrap the trainer's methods. The tuner's trial runs are over by now."""
+        _TrainerWrappers(self._loop, trainer).install()
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        """Open `data` for the epoch's first batch."""
-        self._loop.begin_fetch(trainer.global_step)
+        """Wrap the trainer's methods, in case a subclass has replaced `on_train_start`."""
+        if self._loop.patches is None:
+            _TrainerWrappers(self._loop, trainer).install()
 
     def on_train_batch_start(self, trainer: Any, module: Any, *args: Any) -> None:
-        """Open `forward`."""
-        self._loop.begin_batch(trainer.global_step, "forward")
-
-    def on_before_backward(self, *args: Any) -> None:
-        """Open `backward`."""
-        self._loop.set_phase("backward")
-
-    def on_after_backward(self, *args: Any) -> None:
-        """Close `backward`."""
-        self._loop.set_phase(None)
-
-    def on_before_optimizer_step(self, *args: Any) -> None:
-        """Open `optimizer`."""
-        self._loop.set_phase("optimizer")
-
-    def on_train_batch_end(self, trainer: Any, module: Any, *args: Any) -> None:
-        """Open `data` for the next batch, or end the step if this batch was the last."""
-        reached_max_steps = trainer.global_step == trainer.max_steps
-        self._more_batches = not (trainer.is_last_batch or reached_max_steps)
-        self._fetch_or_end_step(trainer)
+        """Note that the step has a batch."""
+        self._loop.begin_batch(trainer.global_step, None)
 
     def on_validation_start(self, *args: Any) -> None:
-        """End the step, so that validation is not counted in it."""
-        self._loop.end_step()
+        """Open `evaluate`. This also runs when a test starts."""
+        if self._loop.phase != "evaluate":
+            self._loop.end_step()
+            self._loop.set_phase("evaluate")
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        """Open `data` again if the epoch has more batches."""
-        self._fetch_or_end_step(trainer)
+        """Close `evaluate`. This also runs when a test ends."""
+        self._loop.set_phase(None)
+
+    on_test_start = on_validation_start
+    on_test_end = on_validation_end
 
     def on_train_epoch_end(self, *args: Any) -> None:
-        """End the step. This also runs when training ends or fails."""
-        self._more_batches = False
+        """End the step. This also runs when training ends."""
         self._loop.end_step()
 
-    on_train_end = on_exception = on_train_epoch_end
+    on_train_end = on_train_epoch_end
 
-    def _fetch_or_end_step(self, trainer: Any) -> None:
-        if self._more_batches:
-            self._loop.begin_fetch(trainer.global_step)
+    def teardown(self, *args: Any, **kwargs: Any) -> None:
+        """Take the wrappers off, after the last checkpoint."""
+        self._loop.end_run()
+
+    def on_exception(self, *args: Any) -> None:
+        """Close what is open, and take the wrappers off."""
+        self._loop.end_run(next((arg for arg in args if isinstance(arg, BaseException)), None))
+
+    def on_before_backward(self, *args: Any) -> None:
+        """Do nothing, as the wrappers time these phases. Subclasses may call it."""
+
+    on_after_backward = on_before_optimizer_step = on_before_backward
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *args: Any) -> None:
+        """Do nothing, as the step lasts until the next fetch. Subclasses may call it."""
+
+
+class _TrainerWrappers:
+    """Opens each phase around the method of the trainer that does its work."""
+
+    def __init__(self, loop: Loop, trainer: Any) -> None:
+        self._loop = loop
+        self._trainer = trainer
+        self._in_training_step = False
+
+    def install(self) -> None:
+        loop, trainer = self._loop, self._trainer
+        patches, epoch_loop = loop.begin_run(), trainer.fit_loop.epoch_loop
+        strategy, precision = trainer.strategy, trainer.precision_plugin
+        patches.around(epoch_loop, "run", self._epoch)
+        patches.before(epoch_loop, "_on_before_fetch", self._before_fetch)
+        patches.before(epoch_loop, "_on_after_fetch", self._after_fetch)
+        # This call follows the batch's move to the device, and comes before every callback.
+        patches.before(trainer._logger_connector, "on_batch_start", self._batch_is_ready)
+        patches.around(strategy, "training_step", self._training_step)
+        patches.wrap(strategy, "backward", self._backward_with_its_hooks)
+        patches.around(precision, "backward", lambda: loop.in_phase("backward"))
+        patches.wrap(strategy, "optimizer_step", self._optimizer_step)
+        # The optimizer's own work begins here: after its closure, and after the callbacks' hooks.
+        patches.before(precision, "_clip_gradients", lambda: loop.set_phase("optimizer"))
+        patches.around(epoch_loop.val_loop, "run", lambda: loop.between_steps("evaluate"))
+        patches.around(trainer, "save_checkpoint", lambda: loop.between_steps("checkpoint"))
+        if not trainer.lightning_module.automatic_optimization:
+            # Then `training_step` calls these wrappers itself, and it may be compiled. Ranges do
+            # nothing in compiled code, so a change of phase has to stay out of it.
+            patches.wrap(loop, "set_phase", torch.compiler.disable(_call))
+            patches.wrap(precision, "clip_gradients", self._manual_clipping)
+            for optimizer in trainer.optimizers:
+                patches.wrap(optimizer, "step", self._plain_optimizer_step)
+
+    @contextmanager
+    def _epoch(self) -> Iterator[None]:
+        # The epoch begins by making the loader's iterator, which starts its workers.
+        self._loop.begin_fetch(self._trainer.global_step)
+        with self._loop.ending_step_on_error():
+            yield
+        self._loop.end_step()
+
+    def _before_fetch(self) -> None:
+        if self._in_training_step:  # It takes `dataloader_iter`, and fetches its own batches.
+            self._loop.set_phase("data")
         else:
-            self._loop.end_step()
+            self._loop.begin_fetch(self._trainer.global_step)
+
+    def _after_fetch(self) -> None:
+        if self._in_training_step:
+            self._loop.set_phase("forward")
+
+    def _batch_is_ready(self) -> None:
+        if self._loop.phase == "data":
+            self._loop.set_phase(None)
+
+    @contextmanager
+    def _training_step(self) -> Iterator[None]:
+        self._loop.begin_batch(self._trainer.global_step, None)
+        self._in_training_step = True
+        try:
+            with self._loop.in_phase("forward"):
+                yield
+        finally:
+            self._in_training_step = False
+
+    def _backward_with_its_hooks(self, backward: Function, *args: Any, **kwargs: Any) -> Any:
+        with self._loop.in_phase(None):
+            return backward(*args, **kwargs)
+
+    def _optimizer_step(
+        self, step: Function, optimizer: Any, closure: Function, *args: Any, **kwargs: Any
+    ) -> Any:
+        """The closure has the forward and backward passes, and L-BFGS calls it many times."""
+        loop = self._loop
+        is_users_closure = self._in_training_step and not _is_lightnings_placeholder(closure)
+
+        def run_closure(*args: Any, **kwargs: Any) -> Any:
+            loop.set_phase("forward" if is_users_closure else None)
+            result = closure(*args, **kwargs)
+            loop.set_phase(None)
+            return result
+
+        with loop.in_phase(None):
+            return step(optimizer, run_closure, *args, **kwargs)
+
+    def _plain_optimizer_step(self, step: Function, *args: Any, **kwargs: Any) -> Any:
+        """`optimizers(use_pl_optimizer=False)` lets a module step without telling the strategy."""
+        if self._loop.phase != "forward" or args or kwargs.get("closure") is not None:
+            return step(*args, **kwargs)
+        with self._loop.in_phase("optimizer"):
+            return step(**kwargs)
+
+    def _manual_clipping(self, clip: Function, *args: Any, **kwargs: Any) -> Any:
+        with self._loop.in_phase("optimizer"):
+            return clip(*args, **kwargs)
+
+
+def _call(method: Function, *args: Any) -> Any:
+    return method(*args)
+
+
+def _is_lightnings_placeholder(closure: Function) -> bool:
+    return getattr(closure, "__name__", None) == "do_nothing_closure"

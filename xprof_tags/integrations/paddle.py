@@ -1,14 +1,22 @@
-"""Profiles PaddlePaddle's `Model.fit`."""
+"""Profiles PaddlePaddle's `Model.fit`. It needs PaddlePaddle 2.6 or later."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from xprof_tags import Profiler
-from xprof_tags.integrations._loop import Loop, requires_package
+from xprof_tags.integrations._loop import Loop, length_of
+from xprof_tags.integrations._patches import Function
+from xprof_tags.integrations._requirements import check_version, requires_package
 
-with requires_package("paddlepaddle"):
+_OLDEST = "2.6"
+
+with requires_package("paddlepaddle", _OLDEST):
+    from paddle import __version__
     from paddle.callbacks import Callback
+
+check_version("paddlepaddle", __version__, _OLDEST)
 
 __all__ = ["ProfilerCallback"]
 
@@ -17,7 +25,8 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     """Reports the steps and phases of `paddle.Model.fit` to a profiler.
 
     Each batch is a step, and the count continues across epochs and calls to `fit`. A step has the
-    phases `data` (the time between batches) and `iteration`. Evaluation is not part of any step.
+    phases `data` and `iteration`. Evaluation is tagged `evaluate`, and saving `checkpoint`; both
+    are outside the steps. Other callbacks get no tag, wherever this callback is in the list.
 
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
@@ -38,24 +47,67 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
         self._step = first_step
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        """Open `data` for the epoch's first batch."""
-        self._loop.end_step()  # The previous fit may have ended in an exception.
-        self._loop.begin_fetch(self._step)
+        """Wrap the model's methods, at the first epoch of a fit."""
+        if epoch == 0 or self._loop.patches is None:
+            self._wrap_model()
 
     def on_train_batch_begin(self, step: int, logs: Any = None) -> None:
-        """Open `iteration`."""
-        self._loop.begin_batch(self._step, "iteration")
+        """Note that the step has a batch."""
+        self._loop.begin_batch(self._step, None)
 
     def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        """End the step, and open `data` if the epoch has another batch."""
+        """Count the step. It lasts until the next fetch."""
         self._step += 1
-        self._loop.end_step()
-        is_last_batch = step + 1 == self.params.get("steps")
-        if not is_last_batch:
-            self._loop.begin_fetch(self._step)
 
     def on_epoch_end(self, *args: Any) -> None:
-        """End the step. This also runs before evaluation and when training ends."""
+        """End the step. This also runs when training ends."""
         self._loop.end_step()
 
-    on_eval_begin = on_train_end = on_epoch_end
+    on_train_end = on_epoch_end
+
+    def on_eval_begin(self, *args: Any) -> None:
+        """End the step, and prepare to tag an evaluation that is no part of a fit."""
+        self._loop.end_step()
+        if self._loop.patches is None:
+            self._wrap_model(until="on_eval_end")
+
+    def _wrap_model(self, until: str = "on_train_end") -> None:
+        loop = self._loop
+        patches = loop.begin_run()
+        finisher = Callback()
+        setattr(finisher, until, lambda logs=None: loop.end_run())
+
+        def run_epoch(run: Function, loader: Any, callbacks: Any, mode: str, *args: Any) -> Any:
+            # The last checkpoint is saved by a callback, so the wrappers outlast all of those.
+            if finisher not in callbacks and self in callbacks:
+                callbacks.append(finisher)
+            if mode != "train":
+                with loop.between_steps("evaluate"):
+                    return run(loader, callbacks, mode, *args)
+            if self not in callbacks:  # The wrappers are left from a fit that failed.
+                loop.end_run()
+                return run(loader, callbacks, mode, *args)
+            try:
+                return run(_Batches(loop, loader, lambda: self._step), callbacks, mode, *args)
+            except BaseException as error:
+                loop.end_run(error)
+                raise
+
+        patches.wrap(self.model, "_run_one_epoch", run_epoch)
+        patches.around(self.model, "train_batch", lambda: loop.in_phase("iteration"))
+        patches.around(self.model, "save", lambda: loop.between_steps("checkpoint"))
+
+
+class _Batches:
+    """Stands in for the training loader during one epoch."""
+
+    def __init__(self, loop: Loop, loader: Any, step: Callable[[], int]) -> None:
+        self._loop = loop
+        self._loader = loader
+        self._step = step
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._loop.batches(lambda: self._loader, length_of(self._loader), self._step)

@@ -1,16 +1,23 @@
-"""Profiles the `Trainer` of Hugging Face Transformers."""
+"""Profiles the `Trainer` of Hugging Face Transformers. It needs Transformers 4.46 or later."""
 
 from __future__ import annotations
 
-import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from xprof_tags import Profiler
-from xprof_tags.integrations._loop import Loop, requires_package
+from xprof_tags.integrations._loop import Loop
+from xprof_tags.integrations._patches import callers_variables, warn_once
+from xprof_tags.integrations._requirements import check_version, requires_package
 
-with requires_package("transformers[torch]"):
-    import torch
-    from transformers import TrainerCallback
+#: This release brought `Trainer.get_batch_samples`.
+_OLDEST = "4.46"
+
+with requires_package("transformers[torch]", _OLDEST):
+    from transformers import TrainerCallback, __version__
+
+check_version("transformers", __version__, _OLDEST)
 
 __all__ = ["ProfilerCallback"]
 
@@ -19,9 +26,9 @@ class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
     """Reports a Transformers `Trainer`'s steps and phases to a profiler.
 
     Steps are numbered by `state.global_step`. Each has the phases `data`, `forward`, `backward`
-    and `optimizer`. The Trainer has no event between forward and backward, so those two phases
-    come from hooks on the model, and a compiled model has neither. Logging, evaluation and saving
-    are not part of any step.
+    and `optimizer`, also under DataParallel and with a compiled model. Evaluation is tagged
+    `evaluate`, and saving `checkpoint`; both are outside the steps. Logging and other callbacks
+    get no tag, wherever this callback is in the list.
 
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
@@ -36,73 +43,110 @@ class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, profiler: Profiler | None = None) -> None:
         self._loop = Loop(profiler)
-        self._hooks: list[Any] = []
-        self._in_epoch = False
-        #: The thread that is running a training step, or None between steps.
-        self._thread: int | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Add the hooks that open `forward` and `backward` to the model."""
-        self.on_train_end(args, state, control)  # The previous run may have ended in an exception.
-        model = kwargs["model"]
-        self._hooks = [
-            model.register_forward_pre_hook(self._before_forward),
-            model.register_forward_hook(self._after_forward, always_call=True),
-        ]
-
-    def _before_forward(self, *args: Any) -> None:
-        if self._in_training_step():
-            self._loop.set_phase("forward")
-
-    def _after_forward(self, model: Any, inputs: Any, output: Any) -> None:
-        if self._in_training_step():
-            # The output is None if the forward pass raised, and then no backward pass follows.
-            self._loop.set_phase(None if output is None else "backward")
-
-    def _in_training_step(self) -> bool:
-        """Return False in compiled code, during evaluation and on DataParallel's threads."""
-        return not torch.compiler.is_dynamo_compiling() and self._thread == threading.get_ident()
-
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Open `data` for the epoch's first batch."""
-        self._in_epoch = True
-        self._begin_next_step(args, state, control)
+        """Wrap the trainer's methods."""
+        if (trainer := _find_trainer(state)) is not None:
+            _TrainerWrappers(self._loop, trainer).install()
+        else:
+            self._loop.end_run()
+            warn_once(
+                "ProfilerCallback wasn't called by a Transformers Trainer, so its steps have no "
+                "phases. Tag them with range()."
+            )
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Close `data`."""
-        self._thread = threading.get_ident()
+        """Note that the step has a batch."""
         self._loop.begin_batch(state.global_step, None)
-
-    def on_substep_end(self, *args: Any, **kwargs: Any) -> None:
-        """Close `backward` between the batches of an accumulated step."""
-        self._loop.set_phase(None)
-
-    def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        """Open `optimizer`."""
-        self._loop.set_phase("optimizer")
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """End the step."""
-        self._thread = None
-        self._begin_next_step(args, state, control)
-
-    def _begin_next_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Open the next step's `data`, unless the Trainer will first log, evaluate or save."""
-        if self._thread is None:
-            self._loop.end_step()
-            is_busy = control.should_log or control.should_evaluate or control.should_save
-            if self._in_epoch and not (is_busy or control.should_training_stop):
-                self._loop.begin_fetch(state.global_step)
-
-    on_log = on_evaluate = on_save = _begin_next_step
 
     def on_epoch_end(self, *args: Any, **kwargs: Any) -> None:
         """End the step, and discard it if it received no batch."""
-        self._in_epoch, self._thread = False, None
         self._loop.end_step()
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
-        """End the step, and remove the hooks from the model."""
-        self.on_epoch_end()
-        while self._hooks:
-            self._hooks.pop().remove()
+        """End the step, and take the wrappers off."""
+        self._loop.end_run()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Do nothing, as the wrappers begin the next step. Subclasses may call it."""
+
+    on_epoch_begin = on_log = on_evaluate = on_save = on_step_end
+
+    def on_substep_end(self, *args: Any, **kwargs: Any) -> None:
+        """Do nothing, as the wrappers time the phases. Subclasses may call it."""
+
+    on_pre_optimizer_step = on_substep_end
+
+
+def _find_trainer(state: Any) -> Any:
+    """Callbacks aren't given their trainer, but one of its methods is calling them."""
+    for variables in callers_variables():
+        owner = variables.get("self")
+        if hasattr(type(owner), "training_step") and getattr(owner, "state", None) is state:
+            return owner
+    return None
+
+
+class _TrainerWrappers:
+    """Opens each phase around the method of the trainer that does its work.
+
+    None of these methods is the model's, so it doesn't matter how that is wrapped or compiled.
+    """
+
+    def __init__(self, loop: Loop, trainer: Any) -> None:
+        self._loop = loop
+        self._trainer = trainer
+        self._in_training_step = False
+        #: Whether the last `training_step` called `compute_loss`. A subclass's may never do so.
+        self._computes_loss = True
+
+    def install(self) -> None:
+        loop, trainer = self._loop, self._trainer
+        patches = loop.begin_run()
+        patches.around(trainer, "get_batch_samples", self._fetch)
+        patches.around(trainer, "training_step", self._training_step)
+        patches.around(trainer, "compute_loss", self._compute_loss)
+        patches.around(trainer.accelerator, "backward", self._backward)
+        patches.around(trainer.optimizer, "step", self._optimizer_step)
+        for name in ("evaluate", "predict"):
+            patches.around(trainer, name, lambda: loop.between_steps("evaluate"))
+        for name in ("_save_checkpoint", "save_model"):
+            patches.around(trainer, name, lambda: loop.between_steps("checkpoint"))
+        patches.before(trainer.callback_handler, "on_epoch_end", loop.end_step)
+        patches.around(trainer.callback_handler, "call_event", loop.ending_step_on_error)
+
+    @contextmanager
+    def _fetch(self) -> Iterator[None]:
+        """One call fetches all the batches of a step."""
+        self._loop.begin_fetch(self._trainer.state.global_step)
+        with self._loop.ending_step_on_error():
+            yield
+        self._loop.set_phase(None)
+
+    @contextmanager
+    def _training_step(self) -> Iterator[None]:
+        phase = None if self._computes_loss else "iteration"
+        self._loop.begin_batch(self._trainer.state.global_step, phase)
+        self._in_training_step, self._computes_loss = True, False
+        try:
+            with self._loop.ending_step_on_error():
+                yield
+        finally:
+            self._in_training_step = False
+        self._loop.set_phase(None)
+
+    def _compute_loss(self) -> AbstractContextManager[None]:
+        if not self._in_training_step or self._loop.phase == "evaluate":
+            return nullcontext()  # Evaluation computes losses too.
+        self._computes_loss = True
+        return self._loop.in_phase("forward")
+
+    def _backward(self) -> AbstractContextManager[None]:
+        if self._loop.phase == "iteration":
+            return nullcontext()
+        return self._loop.in_phase("backward")
+
+    @contextmanager
+    def _optimizer_step(self) -> Iterator[None]:
+        with self._loop.ending_step_on_error(), self._loop.in_phase("optimizer"):
+            yield

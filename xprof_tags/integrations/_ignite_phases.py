@@ -1,0 +1,167 @@
+"""Follows an Ignite engine, and opens each phase between the handlers of two events."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+from ignite.engine import Engine
+from ignite.handlers import Checkpoint
+
+from xprof_tags.integrations._loop import Loop
+from xprof_tags.integrations._patches import Function, Patches
+
+#: After one of these events, the current iteration will not continue.
+_STEP_END_EVENTS = ("EPOCH_COMPLETED", "TERMINATE_SINGLE_EPOCH", "TERMINATE", "COMPLETED")
+#: The events that tell where forward and backward end in an iteration of MONAI's trainers.
+_MONAI_EVENTS = {"LOSS_COMPLETED", "BACKWARD_COMPLETED"}
+
+#: The watcher of the outermost engine that is running on this thread.
+_running: ContextVar[EngineWatcher | None] = ContextVar("xprof_tags engine", default=None)
+
+
+class EngineWatcher:
+    """Reports one engine's steps and phases.
+
+    It wraps the method that fires events, so it acts before the first handler of an event and after
+    the last, in whatever order they were attached.
+    """
+
+    def __init__(self, loop: Loop, engine: Any) -> None:
+        self._loop = loop
+        self._engine = engine
+        self._monai_events_seen: set[str] = set()
+        #: Whether this iteration gets `forward`, `backward` and `optimizer`, and not `iteration`.
+        self._splits_iteration = False
+
+    def install(self) -> None:
+        patches = Patches()  # They stay for good, as handlers do.
+        patches.wrap(self._engine, "_fire_event", self._fire_event)
+        patches.around(self._engine, "run", self._run)
+
+    def _is_nested(self) -> bool:
+        """An engine that another profiled engine runs, such as its evaluator, has no steps."""
+        outer = _running.get()
+        return outer is not None and outer._engine is not self._engine
+
+    @contextmanager
+    def _run(self) -> Iterator[None]:
+        if _running.get() is not None:
+            yield
+            return
+        loop, engine = self._loop, self._engine
+        patches = loop.begin_run()
+        if _is_monai_trainer(engine):
+            patches.wrap(engine, "prepare_batch", self._prepare_batch)
+            patches.around(engine.optimizer, "step", self._optimizer_step)
+        token = _running.set(self)
+        try:
+            # Handlers may reach any evaluator or Checkpoint, so these two go on the classes.
+            with (
+                _around_method(Engine, "_internal_run", self._other_engine_runs),
+                _around_method(Checkpoint, "__call__", self._checkpoint),
+                loop.ending_step_on_error(),
+            ):
+                yield
+        finally:
+            _running.reset(token)
+            loop.end_run()
+
+    def _other_engine_runs(self, engine: Any) -> AbstractContextManager[None]:
+        """An engine that a handler runs is an evaluator. One in an iteration may be anything."""
+        is_from_handler = _running.get() is self and self._loop.phase is None
+        if is_from_handler and engine is not self._engine and not _is_monai_trainer(engine):
+            return self._loop.between_steps("evaluate")
+        return nullcontext()
+
+    def _checkpoint(self, handler: Any) -> AbstractContextManager[None]:
+        return self._loop.between_steps("checkpoint") if _running.get() is self else nullcontext()
+
+    def _fire_event(self, fire: Function, event: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_nested():
+            return fire(event, *args, **kwargs)
+        name = getattr(event, "name", "")
+        next_phase = self._before_handlers(event, name, args)
+        result = fire(event, *args, **kwargs)
+        if name == "ITERATION_STARTED":
+            self._splits_iteration = next_phase is None
+            self._loop.begin_batch(self._engine.state.iteration - 1, next_phase)
+        else:
+            self._loop.set_phase(next_phase)
+        return result
+
+    def _before_handlers(self, event: Any, name: str, args: tuple[Any, ...]) -> str | None:
+        """Close the phase that an event ends. Returns the phase that follows its handlers."""
+        loop, state = self._loop, self._engine.state
+        if name in _MONAI_EVENTS:
+            self._monai_events_seen.add(name)
+        if name == "GET_BATCH_STARTED":
+            loop.begin_step(state.iteration)
+            return "data"
+        if name == "ITERATION_STARTED":
+            loop.begin_batch(state.iteration - 1, None)
+            return None if self._fires_monai_events() else "iteration"
+        if name == "EXCEPTION_RAISED":
+            loop.end_step(args[0] if args else None)
+        elif name in _STEP_END_EVENTS:
+            loop.end_step()
+        elif name in ("GET_BATCH_COMPLETED", "ITERATION_COMPLETED"):
+            self._splits_iteration = False
+            loop.set_phase(None)
+        elif name in _MONAI_EVENTS and self._splits_iteration:
+            loop.set_phase(None)
+            return "backward" if name == "LOSS_COMPLETED" else None
+        else:
+            # Any other event interrupts a phase, such as the loader's restart within `data`.
+            phase = loop.phase
+            if phase in ("data", "forward", "backward") and self._engine._event_handlers.get(event):
+                loop.set_phase(None)
+            return phase
+        return None
+
+    # MONAI's trainers
+
+    def _fires_monai_events(self) -> bool:
+        """MONAI's own iteration fires them. A user's is only trusted once it has done so."""
+        if not _is_monai_trainer(self._engine):
+            return False
+        function = self._engine._process_function
+        is_monais = getattr(function, "__module__", None) == "monai.engines.trainer"
+        return is_monais or self._monai_events_seen == _MONAI_EVENTS
+
+    def _prepare_batch(self, prepare: Function, *args: Any, **kwargs: Any) -> Any:
+        batch = prepare(*args, **kwargs)
+        if self._splits_iteration:
+            self._loop.set_phase("forward")
+        return batch
+
+    def _optimizer_step(self) -> AbstractContextManager[None]:
+        return self._loop.in_phase("optimizer") if self._splits_iteration else nullcontext()
+
+
+def _is_monai_trainer(engine: Any) -> bool:
+    """MONAI's evaluators have no optimizer, and its GAN trainers have two under other names."""
+    return hasattr(engine, "prepare_batch") and hasattr(engine, "optimizer")
+
+
+@contextmanager
+def _around_method(
+    cls: type, name: str, make_context: Callable[[Any], AbstractContextManager[None]]
+) -> Iterator[None]:
+    """Within this block, each call of a class's method runs in `with make_context(self)`."""
+    method = getattr(cls, name)
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with make_context(self):
+            return method(self, *args, **kwargs)
+
+    setattr(cls, name, wrapper)
+    try:
+        yield
+    finally:
+        if getattr(cls, name) is wrapper:
+            setattr(cls, name, method)
