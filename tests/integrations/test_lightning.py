@@ -1,11 +1,11 @@
 """Lightning's work gets the right tag or none."""
 
-import copy
 import pickle
 import time
 
 import pytest
 
+import xprof_tags
 from support import depth, rows
 from trainer_support import (
     in_both_orders,
@@ -138,6 +138,24 @@ def test_hooks_logging_validation_and_checkpoints(ranges, said, order):
     assert not said()
 
 
+@in_both_orders
+def test_a_range_that_another_callback_pushes_for_the_validation_nests(ranges, said, order):
+    class Pushing(need("lightning").Callback):
+        def on_validation_start(self, *args):
+            xprof_tags.range_push("theirs")
+
+        def on_validation_end(self, *args):
+            xprof_tags.range_pop()
+
+    module = make_module()()
+    trainer = fit(module, Pushing(), order=order, validate=True, max_epochs=1)
+    trainer.validate(module, trainer.val_dataloaders, verbose=False)
+    assert places(ranges)["validate"] == {"evaluate/theirs"}
+    assert tags(ranges)["evaluate"] == 3
+    assert not wrapped_methods(trainer.validate_loop)
+    assert not said()
+
+
 def test_accumulation_with_a_loader_of_unknown_length(ranges, said):
     import torch
 
@@ -219,19 +237,31 @@ def test_a_training_step_that_fetches_and_saves_for_itself(ranges, said):
     assert not said()
 
 
-def test_copies_made_during_training_have_no_wrappers(ranges):
+def test_the_trainer_can_be_copied_during_training_as_a_spawned_worker_needs(ranges, said):
     lightning = need("lightning")
+    import torch
+    from lightning.pytorch.demos.boring_classes import BoringModel
+
+    from xprof_tags.integrations.lightning import ProfilerCallback
+
     copies = []
 
-    class Copying(lightning.Callback):
-        def on_before_backward(self, trainer, module, loss):
-            copies.append(copy.deepcopy(trainer.precision_plugin))
-            copies.append(pickle.loads(pickle.dumps(trainer.precision_plugin)))
-            assert pickle.loads(pickle.dumps(trainer.callbacks[0]._loop)).patches is None
+    def copy_trainer(module, inputs):
+        if not copies:
+            hook.remove()
+            copies.append(pickle.loads(pickle.dumps(trainer)))
 
-    fit(make_module()(), Copying(), max_steps=1)
-    assert not wrapped_methods(*copies)
-    assert [each.backward.func.__self__ for each in copies] == copies
+    model = BoringModel()
+    hook = model.layer.register_forward_pre_hook(copy_trainer)
+    options = {"logger": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
+    trainer = lightning.Trainer(callbacks=[ProfilerCallback()], max_steps=1, **options)
+    trainer.fit(model, torch.ones(4, 2, 32))  # A DataLoader's iterator can't be pickled.
+    (twin,) = copies
+    val_loop = twin.fit_loop.epoch_loop.val_loop
+    assert not wrapped_methods(twin, twin.strategy, val_loop)
+    assert (twin.save_checkpoint.__self__, val_loop.run.__self__) == (twin, val_loop)
+    twin.callbacks[0].on_exception()  # It has nothing of the original's to close.
+    assert not said()
 
 
 def test_a_failure_is_placed_in_its_phase():

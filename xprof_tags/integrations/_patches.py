@@ -14,7 +14,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 Function = Callable[..., Any]
-_MISSING = object()
 _warnings_given: set[str] = set()
 
 
@@ -38,8 +37,10 @@ def callers_variables() -> Iterator[dict[str, Any]]:
 class _Wrapper:
     """Takes a method's place on one object, and calls `handler(method, *args, **kwargs)`."""
 
-    def __init__(self, method: Function, handler: Function, patches: Patches) -> None:
-        self.__wrapped__ = method
+    def __init__(self, owner: object, name: str, handler: Function, patches: Patches) -> None:
+        self.__wrapped__: Function = getattr(owner, name)
+        self._owner, self._name = owner, name
+        self._is_from_class = name not in vars(owner)
         self._handler = handler
         self._patches = patches
 
@@ -55,7 +56,18 @@ class _Wrapper:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy or a pickle of the object, as for a loader's worker, gets the plain method.
+        if self._is_from_class:  # A decorated method can't always be pickled by its own name.
+            return getattr, (self._owner, self._name)
         return functools.partial, (self.__wrapped__,)
+
+    def uninstall(self) -> None:
+        """Put the method back, unless someone has since put their own wrapper over this one."""
+        if vars(self._owner).get(self._name) is not self:
+            return
+        if self._is_from_class:
+            delattr(self._owner, self._name)
+        else:
+            setattr(self._owner, self._name, self.__wrapped__)
 
 
 class Patches:
@@ -63,7 +75,7 @@ class Patches:
 
     def __init__(self) -> None:
         self.were_removed = False
-        self._installed: list[tuple[object, str, _Wrapper, object]] = []
+        self._installed: list[_Wrapper] = []
 
     def wrap(self, owner: object, name: str, handler: Function) -> None:
         """Have `handler(method, *args, **kwargs)` called in place of `owner.name`."""
@@ -71,16 +83,15 @@ class Patches:
         if isinstance(leftover, _Wrapper) and leftover._patches is not self:
             leftover._patches.remove()  # They are from a run that ended in an exception.
         try:
-            previous = vars(owner).get(name, _MISSING)
-            wrapper = _Wrapper(getattr(owner, name), handler, self)
+            wrapper = _Wrapper(owner, name, handler, self)
             setattr(owner, name, wrapper)
         except (AttributeError, TypeError):
             warn_once(
                 f"This trainer's {type(owner).__name__} has no method {name} that can be wrapped, "
-                "so a tag will be missing. See the trainers' page for the tested versions."
+                "so a tag will be missing. docs/trainers.md lists the versions that were tested."
             )
         else:
-            self._installed.append((owner, name, wrapper, previous))
+            self._installed.append(wrapper)
 
     def around(
         self, owner: object, name: str, make_context: Callable[[], AbstractContextManager[Any]]
@@ -103,13 +114,7 @@ class Patches:
         self.wrap(owner, name, act_and_call)
 
     def remove(self) -> None:
-        """Put the methods back. A wrapper that someone has since put over ours stays."""
+        """Put the methods back."""
         self.were_removed = True
         while self._installed:
-            owner, name, wrapper, previous = self._installed.pop()
-            if vars(owner).get(name) is not wrapper:
-                continue
-            if previous is _MISSING:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, previous)
+            self._installed.pop().uninstall()

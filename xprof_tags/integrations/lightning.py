@@ -59,9 +59,18 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     def __init__(self, profiler: Profiler | None = None) -> None:
         self._loop = Loop(profiler)
 
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        """Wrap the loops of `trainer.validate` and `trainer.test`."""
+        if stage in ("validate", "test"):
+            loop = self._loop
+            evaluation = trainer.validate_loop if stage == "validate" else trainer.test_loop
+            loop.begin_run().around(evaluation, "run", lambda: loop.between_steps("evaluate"))
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
         """Wrap the trainer's methods. The tuner's trial runs are over by now."""
         _TrainerWrappers(self._loop, trainer).install()
+
+    on_sanity_check_start = on_train_start
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         """Wrap the trainer's methods, in case a subclass has replaced `on_train_start`."""
@@ -71,19 +80,6 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     def on_train_batch_start(self, trainer: Any, module: Any, *args: Any) -> None:
         """Note that the step has a batch."""
         self._loop.begin_batch(trainer.global_step, None)
-
-    def on_validation_start(self, *args: Any) -> None:
-        """Open `evaluate`. This also runs when a test starts."""
-        if self._loop.phase != "evaluate":
-            self._loop.end_step()
-            self._loop.set_phase("evaluate")
-
-    def on_validation_end(self, trainer: Any, module: Any) -> None:
-        """Close `evaluate`. This also runs when a test ends."""
-        self._loop.set_phase(None)
-
-    on_test_start = on_validation_start
-    on_test_end = on_validation_end
 
     def on_train_epoch_end(self, *args: Any) -> None:
         """End the step. This also runs when training ends."""
@@ -102,10 +98,13 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     def on_before_backward(self, *args: Any) -> None:
         """Do nothing, as the wrappers time these phases. Subclasses may call it."""
 
-    on_after_backward = on_before_optimizer_step = on_before_backward
+    on_after_backward = on_before_optimizer_step = on_validation_start = on_before_backward
 
     def on_train_batch_end(self, trainer: Any, module: Any, *args: Any) -> None:
         """Do nothing, as the step lasts until the next fetch. Subclasses may call it."""
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        """Do nothing, as `evaluate` ends with its loop. Subclasses may call it."""
 
 
 class _TrainerWrappers:

@@ -1,5 +1,6 @@
-"""An integration says so if its trainer is too old, or lacks a method that it wraps."""
+"""An integration says so if its trainer is too old, and wraps its methods without harm."""
 
+import copy
 import importlib
 import sys
 
@@ -39,6 +40,19 @@ def test_a_missing_method_is_a_warning(said):
 
     Patches().before(Renamed(), "fetch", print)
     assert said("Renamed has no method fetch")
+
+
+def test_a_deep_copy_runs_its_own_plain_methods():
+    class Trainer:
+        def step(self):
+            return self
+
+    calls, trainer, patches = [], Trainer(), Patches()
+    trainer.callback = trainer.step
+    for name in ("step", "callback"):
+        patches.before(trainer, name, lambda: calls.append("ours"))
+    twin = copy.deepcopy(trainer)
+    assert (twin.step(), twin.callback(), calls) == (twin, twin, [])
 
 
 def test_removing_a_wrapper_keeps_one_that_was_put_over_it():
