@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from traces import kineto, loop, span, step, write
+from traces import kineto, loop, span, step, table_lines, write
 from xprof_tags import analysis
 
 
@@ -40,6 +40,33 @@ def test_a_loader_that_stalls_every_fourth_step_is_data_bound():
 def test_neither_a_prefetching_thread_nor_data_parallel_is_data_bound():
     groups = span("load data", 0, 10, tid=2), span("DistributedDataParallel.forward", 0, 10)
     assert findings(write("a.json", step(0, 0, 10), *groups)) == {}
+
+
+def test_a_prefetching_threads_data_is_not_the_training_threads(cli):
+    prefetch = [span("data", 1 + 11 * n, 10 + 11 * n, tid=2) for n in range(8)]
+    waits = [
+        span("data", 1 + 11 * n, 2 + 11 * n) + span("work", 2 + 11 * n, 12 + 11 * n)
+        for n in range(8)
+    ]
+    path = write("a", *prefetch, *waits, *(step(n, 1 + 11 * n, 12 + 11 * n) for n in range(8)))
+    assert findings(path) == {}
+    own, others = cli("report", path)[1].split("On other threads")
+    assert [table_lines(out)[0].split()[:2] for out in (own, others)] == [
+        ["data", "9.1%"],
+        ["data", "81.8%"],
+    ]
+
+
+def test_workers_that_run_only_between_steps_are_not_blamed():
+    inner = span("augment", 1, 300), span("resize for validation", 5000, 9000)
+    found = findings(loop("a.json", steps(data=40)), write("w.json", *inner, worker=True, pid=2))
+    assert 'slowest worker tag is "augment"' in found["data-bound"]
+
+
+def test_a_last_step_that_runs_on_until_exit_is_explained_and_no_finding(cli):
+    path = loop("a", [{"work": 10}] * 19 + [{"work": 10, None: 1000}])
+    assert findings(path) == {}
+    assert "includes 1s at the end of the last step" in " ".join(cli("report", path)[1].split())
 
 
 def test_untagged_time():

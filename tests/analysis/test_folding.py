@@ -141,6 +141,25 @@ def test_training_and_evaluation_are_judged_apart(cli, boundary):
     assert cli("report", path, "--format", "html")[1].count('<h2 class="pass">') == 2
 
 
+@pytest.mark.parametrize(("save_ms", "share"), [(100, None), (1000, "38.6%")])
+def test_time_outside_steps_is_a_share_of_all_passes(save_ms, share):
+    run = Run().steps(50, TRAIN).steps(4, EVALUATE, first=0).tag("save", save_ms)
+    found = findings(run.save())
+    assert list(found) == ["outside-steps"] * bool(share)
+    assert not share or found["outside-steps"].startswith(
+        f'After the steps without "backward", {share}'
+    )
+
+
+def test_a_range_around_the_steps_of_one_pass_is_listed_only_there(cli):
+    run = Run().steps(6, TRAIN)
+    run.groups.append(span("validate", run.now - 1, run.now + 44))
+    out = cli("report", run.steps(4, EVALUATE, first=0).steps(6, TRAIN, first=0).save())[1]
+    assert [line.split() for line in out.splitlines() if line.startswith("validate")] == [
+        ["validate", "1", "45ms", "45ms"]
+    ]
+
+
 def test_ranges_around_the_steps_tell_passes_apart():
     run = Run().steps(5, TRAIN, inside="train").steps(4, TRAIN, inside="tune")
     assert passes(run.save()) == {'steps in "train"': 5, 'steps in "tune"': 4}

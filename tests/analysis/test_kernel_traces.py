@@ -238,13 +238,12 @@ def test_backward_ranges_are_shown_under_each_tag_that_waited_for_them(cli):
         "net.backward": 28,
         "prefetch": 0,
     }
-    lines = table_lines(cli("report", path)[1])[:5]
+    lines = table_lines(cli("report", path)[1])[:4]
     assert [(line[:14].rstrip(), line.split()[2]) for line in lines] == [
         ("actor", "20ms"),
         ("  net.backward", "19ms"),
         ("critic", "10ms"),
         ("  net.backward", "9ms"),
-        ("prefetch", "0ns"),
     ]
     page = cli("report", path, "--format", "html")[1]
     assert page.count("gemm</td><td>1 calls</td><td>19ms") == 2

@@ -43,7 +43,8 @@ def test_mnist_is_data_bound_and_its_batches_can_be_its_steps(real_traces):
     report = analysis.load(real_traces / "mnist_train.sqlite")
     assert [finding["id"] for finding in report["findings"]] == ["data-bound", "gpu-idle"]
     report = analysis.load(real_traces / "mnist_train.sqlite", step_tag="Batch")
-    assert report["steps"]["count"] == 59
+    as_in_the_table = analysis.load(real_traces / "mnist_train.sqlite", step_tag="Batch N")
+    assert report["steps"]["count"] == as_in_the_table["steps"]["count"] == 59
     assert "of the time lies between" in report["warnings"][0]
     backward = rows(report)["Epoch 2/Train/Batch/Backward pass"]
     assert backward["gpu_ns"] + backward["gpu_other_thread_ns"] == 25641470 + 230270170

@@ -54,6 +54,7 @@ def straggler(paths):
         ({"forward": 40}, '"forward"'),
         ({"optimizer": 30}, '"optimizer"'),
         ({"log_images": 40}, '"log_images"'),
+        ({"wandb_sync": 40}, '"wandb_sync"'),
         ({"+checkpoint": 40}, '"checkpoint", between steps,'),
         ({"-": 40}, "untagged code"),
     ],
@@ -73,6 +74,12 @@ def test_the_clock_shows_which_tag_is_the_wait(name, meet_in, slow):
     found = straggler(train_together({slow: {name: 50}}, meet_in))
     assert found["evidence"].startswith(f'On rank {slow}, "{name}" takes')
     assert "cannot tell" not in found["advice"]
+
+
+@pytest.mark.parametrize("skew", [0, 5000])
+def test_a_loader_that_holds_a_broadcast_is_the_wait(skew):
+    found = straggler(train_together({0: {"tokenize": 40}}, "data", skew=skew))
+    assert found["evidence"].startswith('On rank 0, "tokenize" takes')
 
 
 def test_with_clocks_that_differ_it_says_what_it_cannot_tell():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 
+import numpy as np
+
 from xprof_tags.analysis import findings, gpu, outside, report
 from xprof_tags.analysis.folding import Pass, fold
 from xprof_tags.analysis.rank import Rank
@@ -12,6 +14,7 @@ from xprof_tags.analysis.summary import Summary
 from xprof_tags.analysis.tree import Place
 
 _MAX_OUTSIDE_SHARES = 100
+_MIN_OVERRUN_NS = 10e6
 
 
 def build_display(summary: Summary) -> Data:
@@ -49,7 +52,12 @@ def _pass_entry(folded: Pass, colors: dict[str, str]) -> Data:
         "name": folded.name,
         "findings": findings.find(folded),
         "ranks": [
-            {**report.rank_entry(rank, names, has_gpu, colors), "gaps": _gaps_entry(rank)}
+            {
+                **report.rank_entry(rank, names, has_gpu, colors),
+                "gaps": _gaps_entry(rank),
+                "other_passes_ns": rank.other_passes_ns,
+                "overrun_ns": _overrun_ns(rank),
+            }
             for rank in summary.ranks
         ],
         "tags": [tag for rank in summary.ranks for tag in _tag_entries(rank, has_gpu, colors)],
@@ -64,6 +72,17 @@ def _gaps_entry(rank: Rank) -> Data:
         "between_ns": int(untagged_ns[~is_last].sum()),
         "after_ns": int(untagged_ns[is_last].sum()),
     }
+
+
+def _overrun_ns(rank: Rank) -> int:
+    """Return the extra untagged time in windows' last steps, if there is enough to mislead."""
+    times = rank.times
+    is_last = outside.ends_a_window(rank)[times.covered]
+    if not rank.has_steps or is_last.all():
+        return 0
+    usual_ns = times.step_ns[~is_last].max()
+    overrun_ns = int(np.clip(times.step_ns - usual_ns, 0, times.untagged_ns)[is_last].sum())
+    return overrun_ns if overrun_ns >= max(0.1 * times.step_ns.sum(), _MIN_OVERRUN_NS) else 0
 
 
 def _tag_entries(rank: Rank, has_gpu: bool, colors: dict[str, str]) -> list[Data]:

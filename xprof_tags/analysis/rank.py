@@ -81,6 +81,8 @@ class Rank:
     #: Whether device time is missing for more than what came before the device was first used.
     has_device_gaps: bool = False
     memory: Memory | None = None
+    #: If these rows are of one pass, the host time that the window spent on the other passes.
+    other_passes_ns: int = 0
 
     @cached_property
     def host(self) -> StepTimes:

@@ -110,7 +110,8 @@ def _rename_numbered_ranges(
     ranges: Ranges, names: Names, used_names: list[int], step_tag: str
 ) -> None:
     """Turn a range such as `Batch 7` into the range `Batch` of step 7, in place."""
-    pattern = re.compile(re.escape(step_tag) + r"[\s#:_-]*([0-9]{1,18})")
+    stem = re.sub(r"[\s#:_-]+N$", "", step_tag)  # The table calls these ranges `Batch N`.
+    pattern = re.compile(re.escape(stem) + r"[\s#:_-]*([0-9]{1,18})")
     number_of_name = _numbers_in_names(pattern, names, used_names)
     is_numbered = number_of_name[ranges.name] != NONE
     ranges.step[is_numbered] = number_of_name[ranges.name[is_numbered]]

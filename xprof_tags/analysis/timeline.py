@@ -130,6 +130,26 @@ class Timeline:
         copy._drop_events_outside(start, end)
         return copy
 
+    def part(self, steps: Steps, gap_end: Ints, start: Ints, end: Ints) -> Timeline:
+        """Like `restricted`, but keep whole the ranges around these steps, and no others."""
+        around = self.ranges.take(self.encloses_step)
+        keep = intervals.contain(start, end, self.ranges.start)
+        first, last = (np.searchsorted(steps.start, edge) for edge in (around.start, around.end))
+        keep[self.encloses_step] = last > first
+        copy = replace(self, steps=steps, gap_end=gap_end)
+        copy._keep(keep, start, end)
+        return copy
+
+    def _keep(self, ranges: Mask, start: Ints, end: Ints) -> None:
+        """Keep these ranges, and the kernels and operators that begin in these intervals."""
+        self.clipped = np.flatnonzero(np.isin(np.flatnonzero(ranges), self.clipped))
+        if not ranges.all() or self.encloses_step.any():  # Clipping needs its own copy.
+            self.ranges, self.encloses_step = self.ranges.take(ranges), self.encloses_step[ranges]
+        self.kernels = self.kernels.take(intervals.contain(start, end, self.kernels.host_time))
+        self.operators = self.operators.take(
+            intervals.contain(start, end, self.operators.host_time)
+        )
+
     def _drop_events_outside(self, start: Ints, end: Ints) -> None:
         ranges = self.ranges
         keep = intervals.contain(start, end, ranges.start)
@@ -137,18 +157,12 @@ class Timeline:
             enclosing = ranges.take(self.encloses_step)
             time_inside = intervals.time_in_bins(start, end, enclosing.start, enclosing.end)
             keep[self.encloses_step] = time_inside > 0
-        self.clipped = np.flatnonzero(np.isin(np.flatnonzero(keep), self.clipped))
-        if not keep.all() or self.encloses_step.any():
-            self.ranges, self.encloses_step = ranges.take(keep), self.encloses_step[keep]
+        self._keep(keep, start, end)
         if self.encloses_step.any() and len(start):
             sticks_out = (self.ranges.start < start[0]) | (self.ranges.end > end[-1])
-            self.clipped = np.union1d(self.clipped, np.flatnonzero(self.encloses_step & sticks_out))
+            self.clipped = np.flatnonzero(self.encloses_step & sticks_out)
             for edges in (self.ranges.start, self.ranges.end):
                 edges[self.encloses_step] = np.clip(edges[self.encloses_step], start[0], end[-1])
-        self.kernels = self.kernels.take(intervals.contain(start, end, self.kernels.host_time))
-        self.operators = self.operators.take(
-            intervals.contain(start, end, self.operators.host_time)
-        )
 
 
 def build_timelines(trace: Trace, selection: StepSelection) -> list[Timeline]:

@@ -27,10 +27,11 @@ class Place(IntEnum):
     """Where a range is, relative to the steps. Only folded rows are told apart by it."""
 
     IN_STEPS = 0
+    OTHER_THREADS = 1
     #: On the training thread, between steps or before the first one.
-    OUTSIDE_STEPS = 1
+    OUTSIDE_STEPS = 2
     #: On the training thread and around whole steps, as an epoch is.
-    AROUND_STEPS = 2
+    AROUND_STEPS = 3
 
 
 @dataclass(frozen=True)

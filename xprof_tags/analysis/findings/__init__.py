@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from xprof_tags.analysis.findings import changes, gpu, memory, straggler, timing
+from xprof_tags.analysis.findings import gpu, memory, slowdown, stalls, straggler, timing
 from xprof_tags.analysis.findings.base import Problem
 from xprof_tags.analysis.folding import Pass
 from xprof_tags.analysis.rank import Rank
@@ -25,10 +25,10 @@ def find(folded: Pass) -> list[dict[str, Any]]:
         return [other for other in ranks if other is not rank]
 
     problems = {
-        "slowdown": on_each_rank(lambda rank: changes.slowdown(rank, others(rank))),
+        "slowdown": on_each_rank(lambda rank: slowdown.find(rank, others(rank))),
         "data-bound": on_each_rank(timing.data_bound),
         "straggler": list(straggler.find(ranks)),
-        "stalls": on_each_rank(lambda rank: changes.stalls(rank, others(rank))),
+        "stalls": on_each_rank(lambda rank: stalls.find(rank, others(rank))),
         "outside-steps": on_each_rank(timing.outside_steps),
         "gpu-idle": on_each_rank(gpu.idle),
         "exposed-communication": on_each_rank(gpu.exposed_communication),
@@ -42,7 +42,8 @@ def find(folded: Pass) -> list[dict[str, Any]]:
             continue
         worst, rank_number = max(found, key=lambda item: item[0].severity)
         where = [f"on rank {rank_number}"] * (len(ranks) > 1)
-        where += [f"in the {folded.name}"] * (folded.name is not None)
+        if folded.name is not None:
+            where.append(f"{'after' if finding_id == 'outside-steps' else 'in'} the {folded.name}")
         evidence = ", ".join([*where, worst.evidence])
         findings.append(
             {

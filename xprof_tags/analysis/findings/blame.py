@@ -13,11 +13,12 @@ class Suspicion(IntEnum):
     """How likely a tag's extra time is to be the rank's own work, and not a wait for others."""
 
     WAITS = 0
-    #: Data-parallel training reduces its gradients in the backward pass.
     MAY_WAIT = 1
     ORDINARY = 2
-    #: A loader, or a tag that most ranks don't have, can't be a collective.
-    OWN_WORK = 3
+    #: A loader seldom holds a collective.
+    LOADER = 3
+    #: A tag that most ranks don't have can't hold one.
+    OWN_WORK = 4
 
 
 def suspicion(row: Row | None, others: list[Rank]) -> Suspicion:
@@ -27,9 +28,12 @@ def suspicion(row: Row | None, others: list[Rank]) -> Suspicion:
     path = row.key.path
     if any(map(tag_names.waits_for_ranks, path)):
         return Suspicion.WAITS
-    if is_exclusive(row, others) or any(map(tag_names.is_loader, path)):
+    if is_exclusive(row, others):
         return Suspicion.OWN_WORK
-    return Suspicion.MAY_WAIT if any(map(tag_names.is_backward, path)) else Suspicion.ORDINARY
+    if any(map(tag_names.is_loader, path)):
+        return Suspicion.LOADER
+    may_wait = any(map(tag_names.may_wait_for_ranks, path))
+    return Suspicion.MAY_WAIT if may_wait else Suspicion.ORDINARY
 
 
 def is_exclusive(row: Row, others: list[Rank]) -> bool:

@@ -200,7 +200,7 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, int] | None:
         advice = _compare_advice(worst.times.rank)
     evidence += "." + _gain(worst)
     unresolved = [each for each in rivals if each.suspicion is worst.suspicion]
-    if unresolved and others_wait and worst.suspicion < Suspicion.OWN_WORK and not is_from_kernels:
+    if unresolved and others_wait and worst.suspicion < Suspicion.LOADER and not is_from_kernels:
         other = unresolved[0]
         advice += (
             f" If that tag has a collective, it may instead be waiting for {other.label()} on rank "

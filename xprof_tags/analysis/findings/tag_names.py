@@ -17,17 +17,20 @@ _NEUTRAL_WORDS = {
     *("iter", "iterator", "pipeline", "time", "step", "waiting", "for", "the", "n"),
 }
 _WAITING = re.compile(
-    f"{COMMUNICATION.pattern}|gloo|c10d|barrier|broadcast|(?<![a-z])(sync|recv|wait)", re.I
+    f"{COMMUNICATION.pattern}|gloo|c10d|barrier|broadcast|(?<![a-z])(recv|wait)", re.I
 )
-_BACKWARD = re.compile(r"backward|backprop|(?<![a-z])bwd", re.I)
-_OPTIMIZER = re.compile(r"optim|(?<![a-z])(opt|update)(?![a-z])", re.I)
+_MAY_WAIT = re.compile(r"backward|backprop|(?<![a-z])(bwd|sync)", re.I)
+_OPTIMIZER_WORDS = {
+    *("optimizer", "optimizers", "optimiser", "optimization", "optimize", "optim", "opt"),
+    *("step", "update", "apply", "scaler", "weights", "parameters", "params", "gradients", "grad"),
+}
 
 
 def is_loader(name: str) -> bool:
     """Whether it fetches batches, as `data` does and `sparse_data_dist` doesn't."""
     if _LOADER_CLASS.search(name):
         return True
-    words = {word.lower() for word in _WORD.findall(name)}
+    words = _words(name)
     if not words <= _LOADER_WORDS | _FETCHING_VERBS | _BATCH_WORDS | _NEUTRAL_WORDS:
         return False
     return bool(words & _LOADER_WORDS or (words & _FETCHING_VERBS and words & _BATCH_WORDS))
@@ -38,9 +41,15 @@ def waits_for_ranks(name: str) -> bool:
     return bool(_WAITING.search(name)) and not is_loader(name)
 
 
-def is_backward(name: str) -> bool:
-    return bool(_BACKWARD.search(name))
+def may_wait_for_ranks(name: str) -> bool:
+    """Whether it often holds a collective, as the backward pass of data-parallel training does."""
+    return bool(_MAY_WAIT.search(name))
 
 
 def is_optimizer(name: str) -> bool:
-    return bool(_OPTIMIZER.search(name))
+    """Whether it updates the weights, as `scaler.step` does and `save_optimizer` doesn't."""
+    return name.startswith("Optimizer.step#") or set() < _words(name) <= _OPTIMIZER_WORDS
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(name)}

@@ -49,33 +49,48 @@ def data_bound(rank: Rank) -> Iterator[Problem]:
             continue
         evidence = f'waiting in "{row.name}" takes {percent(share)} of {whole(rank)}.'
         path = row.key.path
-        worker_rows = [other for other in rank.rows if other.key.worker]
         subtree = [
             other for other in rank.rows_in(Place.IN_STEPS) if other.key.path[: len(path)] == path
         ]
         waits = [other.self_ns for other in subtree if tag_names.waits_for_ranks(other.name)]
         if 2 * sum(waits) > row.total_ns:
             continue
-        slowest = max(worker_rows or subtree, key=lambda other: other.self_ns)
-        if not worker_rows and tag_names.is_loader(slowest.name):
+        worker_row = _slowest_worker_tag(rank)
+        slowest = worker_row or max(subtree, key=lambda other: other.self_ns)
+        if not worker_row and tag_names.is_loader(slowest.name):
             advice = _LOADER_ADVICE
         else:
-            kind = "worker tag" if worker_rows else "tag in it"
+            kind = "worker tag" if worker_row else "tag in it"
             per_call = duration(slowest.self_ns / slowest.count)
             evidence += f' The slowest {kind} is "{slowest.name}", at {per_call} per call.'
             advice = f'Speed up or cache "{slowest.name}", or give the loader more workers.'
         yield Problem(share, evidence + gain(share, whole(rank)), advice)
 
 
+def _slowest_worker_tag(rank: Rank) -> Row | None:
+    """Only time during the steps counts, since another loader's workers may run between them."""
+
+    def self_ns_in_steps(row: Row) -> float:
+        if not rank.has_steps:
+            return row.self_ns
+        return row.self_ns * int(rank.host.of(row).sum()) / max(row.total_ns, 1)
+
+    rows = sorted((row for row in rank.rows if row.key.worker), key=lambda row: -row.self_ns)
+    slowest, slowest_ns = None, 0.0
+    for row in rows:
+        if row.self_ns > slowest_ns and (row_ns := self_ns_in_steps(row)) > slowest_ns:
+            slowest, slowest_ns = row, row_ns
+    return slowest
+
+
 def untagged_time(rank: Rank) -> Iterator[Problem]:
     if rank.lacks_true_times or not rank.has_steps:
         return
     times, steady = rank.times, after_warm_up(rank)
-    # A loop that raises its index between `profile_setup` and `profile_tag` has no tag in the
-    # window's last step, because that tag's step is past the window.
-    is_last = np.concatenate([each.timeline.ends_a_stretch() for each in rank.trainers])
-    is_bare = (rank.host.untagged_ns == rank.host.step_ns) & (rank.host.step_ns > 0)
-    counts = ~(is_last & is_bare & ~is_bare.all())[times.covered][steady]
+    # A window's last step may run on until the program exits. It also has no tag in a loop that
+    # raises its index between `profile_setup` and `profile_tag`.
+    is_last = outside.ends_a_window(rank)[times.covered][steady]
+    counts = ~is_last | is_last.all()
     untagged_ns, step_ns = times.untagged_ns[steady][counts], times.step_ns[steady][counts]
     if not step_ns.any() or untagged_ns.mean() < MIN_COST_NS:
         return
@@ -119,7 +134,8 @@ def outside_steps(rank: Rank) -> Iterator[Problem]:
     parts = _outside_parts(rank)
     outside_ns = sum(part_ns for _, part_ns in parts)
     step_count = len(rank.host.step_ns)
-    share = outside_ns / max(outside_ns + rank.times.step_ns.mean() * step_count, 1)
+    steps_ns = rank.times.step_ns.mean() * step_count
+    share = outside_ns / max(outside_ns + steps_ns + rank.other_passes_ns, 1)
     if share < 0.2 or outside_ns < MIN_COST_NS * step_count:
         return
     largest = sorted(parts, key=lambda part: -part[1])[:_MAX_TAGS_NAMED]

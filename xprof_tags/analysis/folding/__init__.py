@@ -6,7 +6,7 @@ and those that don't are kept apart:
 - `Batch 1`, `Batch 2` and so on become one row, `Batch N`.
 - The ranges of autograd's threads go under the training thread's tags.
 - A range around whole steps, such as an epoch, is no parent of the tags in those steps.
-- Tags outside the steps get rows of their own.
+- Tags outside the steps, and those on other threads, get rows of their own.
 - Steps with different tags, such as those of training and evaluation, form separate passes.
 """
 
@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis import intervals
+from xprof_tags.analysis import intervals, outside
 from xprof_tags.analysis.folding import backward, numbered, passes
+from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.rows import NestedTimeline
 from xprof_tags.analysis.summary import Summary, aggregate
 from xprof_tags.analysis.timeline import Timeline
@@ -45,14 +46,24 @@ def fold(summary: Summary) -> list[Pass]:
         for nested, timeline in zip(original, renamed, strict=True)
     ]
     if split := passes.split(nested_timelines, summary.trace.names):
-        return [
+        folded = [
             Pass(name, _summarize(summary, [_rearrange(_nest(each)) for each in timelines]))
             for name, timelines in split
         ]
+        whole_ns = {rank.number: _window_ns(rank) for rank in summary.ranks}
+        for rank in (rank for each in folded for rank in each.summary.ranks):
+            rank.other_passes_ns = whole_ns[rank.number] - _window_ns(rank)
+        return folded
     layouts = [_rearrange(nested) for nested in nested_timelines]
     if all(layout.is_same_as(nested) for layout, nested in zip(layouts, original, strict=True)):
         return [Pass(None, summary)]
     return [Pass(None, _summarize(summary, layouts))]
+
+
+def _window_ns(rank: Rank) -> int:
+    """Return the host time of the steps and of what follows them, less an untagged ending."""
+    idle_ns = outside.after_each_step(rank, None)[outside.ends_a_window(rank)].sum()
+    return int(rank.host.step_ns.sum() + outside.total_ns(rank) - idle_ns)
 
 
 class _Layout(NamedTuple):
@@ -81,13 +92,14 @@ def _rearrange(nested: NestedTimeline) -> _Layout:
         return _Layout(nested, parents, None)
     is_around = timeline.around_steps()
     lifted = np.where(np.r_[is_around, False][parents], -1, parents)
-    is_outside = (lifted < 0) & ~is_around
-    is_outside &= timeline.ranges.thread == timeline.training_thread
+    is_elsewhere = (lifted < 0) & (timeline.ranges.thread != timeline.training_thread)
+    is_outside = (lifted < 0) & ~is_around & ~is_elsewhere
     is_outside[is_outside] = _lie_outside_steps(timeline, np.flatnonzero(is_outside))
-    if not is_around.any() and not is_outside.any():
-        return _Layout(nested, parents, None)
-    places = np.select([is_around, is_outside], [Place.AROUND_STEPS, Place.OUTSIDE_STEPS])
-    return _Layout(nested, lifted, places)
+    places = np.select(
+        [is_elsewhere, is_outside, is_around],
+        [Place.OTHER_THREADS, Place.OUTSIDE_STEPS, Place.AROUND_STEPS],
+    )
+    return _Layout(nested, lifted, places) if places.any() else _Layout(nested, parents, None)
 
 
 def _lie_outside_steps(timeline: Timeline, selected: Ints) -> Mask:

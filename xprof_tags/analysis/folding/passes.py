@@ -224,5 +224,5 @@ def _timelines_of_pass(
             first, last = timeline.span
             edges = np.r_[min(first, steps.start[0]), steps.start[1:], max(last, steps.end[-1]) + 1]
             start, end = edges[:-1][is_wanted], edges[1:][is_wanted]
-            parts.append(timeline.restricted(*selected[id(steps)], start, end))
+            parts.append(timeline.part(*selected[id(steps)], start, end))
     return parts

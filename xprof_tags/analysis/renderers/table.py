@@ -16,6 +16,7 @@ from xprof_tags.analysis.renderers.terminal import (
 )
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.text import describe_error, duration, pluralize, size
+from xprof_tags.analysis.tree import Place
 
 _SCREEN_LINES = 50
 #: A blank line, a title or note, the column headings, the "(untagged)" line and the hidden tags.
@@ -137,6 +138,8 @@ def _print_kernels_and_operators(
     printer: Printer, report: Data, tables: list[list[TagTable]]
 ) -> None:
     first_tree = tables[0][0].tags if tables[0] else []
+    if len(tables[0]) > 1 and tables[0][1].place is Place.OTHER_THREADS:
+        first_tree = first_tree + tables[0][1].tags
     if gpu := report["gpu"]:
         printer.print()
         printer.print_hanging("GPU", shared.describe_gpu(gpu), shared.describe_kernels(gpu))

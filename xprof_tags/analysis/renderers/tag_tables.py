@@ -30,6 +30,10 @@ class TagTable(NamedTuple):
         return not self.worker and self.place is Place.IN_STEPS
 
     @property
+    def shares_the_step(self) -> bool:
+        return self.is_main or self.place is Place.OTHER_THREADS
+
+    @property
     def on_device(self) -> bool:
         """Whether the tags' order and shares are by device time."""
         return self.rank["device"] is not None and not self.worker
@@ -37,7 +41,7 @@ class TagTable(NamedTuple):
     @property
     def window_ns(self) -> int:
         steps = self.rank["steps"]
-        return int(max(steps["total_ns"] + steps["outside_ns"], 1))
+        return int(max(steps["total_ns"] + steps["outside_ns"] + self.rank["other_passes_ns"], 1))
 
     def title(self) -> str | None:
         """Return the title of any table but the main one."""
@@ -45,6 +49,8 @@ class TagTable(NamedTuple):
             return f"In {pluralize(self.rank['workers'], 'worker')}"
         if self.place is Place.AROUND_STEPS:
             return "Around whole steps"
+        if self.place is Place.OTHER_THREADS:
+            return "On other threads"
         if self.place is Place.IN_STEPS:
             return None
         outside_ns = self.rank["steps"]["outside_ns"]
@@ -54,8 +60,10 @@ class TagTable(NamedTuple):
 
     def headings(self, *, show_all: bool) -> list[str]:
         """Return the headings of the columns that follow a tag's name."""
-        is_per_step = self.is_main and self.rank["steps"] is not None
-        has_share = self.is_main or (self.place is Place.OUTSIDE_STEPS and not self.on_device)
+        is_per_step = self.shares_the_step and self.rank["steps"] is not None
+        has_share = self.shares_the_step or (
+            self.place is Place.OUTSIDE_STEPS and not self.on_device
+        )
         if self.on_device:
             first = ["device/step", "host/step", "count"] if is_per_step else ["device", "count"]
             first += ["device"] * (show_all and is_per_step)
@@ -93,7 +101,7 @@ class TagTable(NamedTuple):
             values["kernels"] = tag["gpu_ns"] + tag["gpu_other_thread_ns"]
         if self.place is Place.OUTSIDE_STEPS:  # What came before the first step has no share.
             values["share"] = (tag["outside_ns"] or 0) / self.window_ns or None
-        elif self.is_main:
+        elif self.shares_the_step:
             host_share = tag["step_share"] if self.rank["steps"] else tag["span_share"]
             values |= self._per_step(host_share, tag["device_share"])
         return values
@@ -135,7 +143,15 @@ class TagTable(NamedTuple):
         parts += [(values, "untagged code") for _, values in self.untagged_lines()]
         shares = sorted(((values["share"] or 0, name) for values, name in parts), reverse=True)
         largest = [f"{name} ({share:.0%})" for share, name in shares[:3] if share >= 0.1]
-        return f"The step's time goes to {join(largest)}." if largest else None
+        if not largest:
+            return None
+        text = f"The step's time goes to {join(largest)}."
+        if overrun_ns := self.rank["overrun_ns"]:
+            text += (
+                f" That includes {duration(overrun_ns)} at the end of the last step, which lasted "
+                "until the window closed. To leave it out, call end_step() after the loop."
+            )
+        return text
 
     def clock_note(self) -> str | None:
         """Say which clock the shares are on, if the process used a device."""

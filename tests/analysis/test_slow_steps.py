@@ -1,5 +1,6 @@
 """`slowdown` and `stalls`: when steps got slower, and in which tag."""
 
+import itertools
 import random
 
 import pytest
@@ -73,6 +74,42 @@ def test_stalls_say_how_often_and_at_what_cost(slow_steps, how_often):
     )
 
 
+def test_a_slowdown_early_in_a_long_run():
+    found = findings(run_with(lambda n: n >= 8 and {"forward": 20}, 300))
+    assert found["slowdown"].startswith("From step 8 on,")
+
+
+def test_stalls_with_different_causes_are_counted_apart():
+    found = findings(
+        run_with(lambda n: {"log": 12 * (n % 10 == 3), "save": 40 * (n % 25 == 24)}, 100)
+    )
+    save, log = found["stalls"].split(" Also, ")
+    assert (save[:22], '"save"' in save) == ("Every 25th step stalls", True)
+    assert (log[:22], '"log"' in log) == ("every 10th step stalls", True)
+
+
+def test_stalls_that_come_in_bursts():
+    found = findings(run_with(lambda n: n % 20 >= 14 and {"forward": 18}, 100))
+    assert list(found) == ["stalls"]
+    assert found["stalls"].startswith("Every 20 steps, 6 in a row stall (30 of 100)")
+
+
+@pytest.mark.parametrize(
+    ("ms", "expected"),
+    [
+        (lambda epoch, n: 90 if n == 4 else 5, "Step 4 stalls in 4 epochs"),
+        (lambda epoch, n: 20 if epoch >= 2 else 5, "From step 0 of the 3rd epoch on"),
+    ],
+)
+def test_step_numbers_that_start_again_in_each_epoch(ms, expected):
+    groups, now = [], 0
+    for epoch, n in itertools.product(range(4), range(10)):
+        groups += [span("work", now, now + ms(epoch, n)), step(n, now, now := now + ms(epoch, n))]
+    (finding,) = analysis.load(write("a", *groups))["findings"]
+    assert finding["evidence"].startswith(expected)
+    assert "--steps" not in finding["advice"]
+
+
 def test_a_slowdown_and_stalls_are_told_apart():
     found = findings(
         run_with(lambda n: {"forward": 5 + 15 * (n >= 30), "save": 90 * (n % 10 == 5)})
@@ -102,9 +139,18 @@ def test_what_is_neither(extra):
     assert findings(run_with(extra)) == {}
 
 
-def test_gradient_accumulation_is_no_stall():
-    steps = [{"forward": 10} | ({"optimizer": 20} if n % 4 == 3 else {}) for n in range(40)]
-    assert findings(loop("a", steps)) == {}
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("optimizer", []),
+        ("scaler.step", []),
+        ("save_optimizer", ["stalls"]),
+        ("update_plot", ["stalls"]),
+    ],
+)
+def test_gradient_accumulation_is_no_stall(name, expected):
+    steps = [{"forward": 10} | ({name: 20} if n % 4 == 3 else {}) for n in range(40)]
+    assert list(findings(loop("a", steps))) == expected
 
 
 @pytest.mark.parametrize(("slow_ms", "expected"), [(20, None), (50, "waits 40ms longer for a CPU")])

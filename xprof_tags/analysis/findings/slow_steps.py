@@ -1,0 +1,97 @@
+"""What the rules about slow steps share: which tags grew in them, and how to name a step."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from xprof_tags.analysis.findings import blame
+from xprof_tags.analysis.findings.base import (
+    after_warm_up,
+)
+from xprof_tags.analysis.findings.blame import Suspicion
+from xprof_tags.analysis.intervals import concatenate
+from xprof_tags.analysis.model import Quantity
+from xprof_tags.analysis.rank import Rank
+from xprof_tags.analysis.rows import Row
+from xprof_tags.analysis.text import duration, join, ordinal, quoted
+
+if TYPE_CHECKING:
+    from xprof_tags.analysis.model import Ints, Mask
+
+_MAX_TAGS_NAMED = 3
+
+
+class Growth(NamedTuple):
+    """How much longer a tag takes in the slow steps. With no row, it is the untagged time."""
+
+    row: Row | None
+    extra_ns: float
+
+
+def spread(step_ns: Ints) -> float:
+    """Return the median distance from the median."""
+    return float(np.median(np.abs(step_ns - np.median(step_ns))))
+
+
+def run_queue_wait(rank: Rank) -> Ints:
+    """Return the time in each step for which the training thread was waiting for a CPU."""
+    if rank.device is not None:
+        return np.zeros(len(rank.device.step_ns), np.int64)
+    timelines = [trainer.timeline for trainer in rank.trainers]
+    waits = concatenate([each.step_values(Quantity.STEP_RUN_QUEUE_WAIT) for each in timelines])
+    return np.clip(waits, 0, rank.host.step_ns)
+
+
+def what_grew(rank: Rank, is_slow: Mask, is_usual: Mask) -> list[Growth]:
+    """Return the tags that explain the slow steps' extra time, as deep as one child explains it."""
+    times, steady = rank.times, after_warm_up(rank)
+
+    def extra_ns(per_step: Ints) -> float:
+        return float(per_step[steady][is_slow].mean() - per_step[steady][is_usual].mean())
+
+    least_ns = 0.15 * extra_ns(times.step_ns)
+    least_share = least_ns * is_slow.sum() / times.step_ns.sum()
+    large_rows = [row for row in rank.rows if (times.share(row) or 0) >= least_share]
+    parts = [Growth(row, extra_ns(times.of(row))) for row in large_rows if row.is_phase]
+    parts.append(Growth(None, extra_ns(times.untagged_ns)))
+    causes = []
+    for cause in sorted(parts, key=lambda part: -part.extra_ns)[:_MAX_TAGS_NAMED]:
+        if cause.extra_ns < least_ns:
+            break
+        for row in large_rows:  # Parents come first, so one pass reaches the deepest.
+            if cause.row and row.parent == cause.row.index:
+                child = Growth(row, extra_ns(times.of(row)))
+                cause = child if child.extra_ns >= 0.7 * cause.extra_ns else cause
+        causes.append(cause)
+    return causes
+
+
+def describe(causes: list[Growth], suspicion: Suspicion, others: list[Rank]) -> str:
+    if not causes:
+        return "The extra time is spread over many tags."
+    places = [
+        (f"in {quoted(*row.key.path)}" if row else "outside all tags") + f" (+{duration(extra_ns)})"
+        for row, extra_ns in causes
+    ]
+    may_wait = others and suspicion <= Suspicion.MAY_WAIT
+    return f"The extra time is {join(places)}" + (
+        ", where it may be waiting for another rank." if may_wait else "."
+    )
+
+
+def suspicion_of(causes: list[Growth], others: list[Rank]) -> Suspicion:
+    return blame.suspicion(causes[0].row, others) if causes else Suspicion.WAITS
+
+
+def numbers_restart(numbers: Ints) -> bool:
+    return bool((np.diff(numbers) <= 0).any())
+
+
+def step_name(numbers: Ints, index: int) -> str:
+    """Return a step's number, and its epoch if the numbers start again in each."""
+    if not numbers_restart(numbers):
+        return str(numbers[index])
+    epoch = 1 + int((np.diff(numbers[: index + 1]) <= 0).sum())
+    return f"{numbers[index]} of the {ordinal(epoch)} epoch"
