@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: Marks a missing value in an integer column.
 NONE = -(2**63)
+#: September 2001. A clock that counts from a machine's or a capture's start never gets this far.
+_EARLIEST_WALL_TIME_NS = 10**18
 
 T = TypeVar("T", bound="EventTable")
 
@@ -220,6 +222,26 @@ class Process:
     measurements: dict[Quantity, Measurements] = field(default_factory=dict)
     notes: Notes = field(default_factory=Notes)
     errors: list[RunError] = field(default_factory=list)
+    #: Whether the file states the rank. If it doesn't, `rank` is 0.
+    has_rank: bool = False
+    #: Whether xprof_tags wrote the file's header, with the host and the command.
+    has_header: bool = False
+    #: When the machine's monotonic clock began, if known. It tells apart hosts with one name.
+    boot_time: int | None = None
+    #: When its windows began and ended or, without windows, its events. It is 0, 0 with neither.
+    span: tuple[int, int] = (0, 0)
+
+    @property
+    def has_wall_clock(self) -> bool:
+        """Whether its times count from the epoch, so that `span` gives the date of the run."""
+        return self.span[0] >= _EARLIEST_WALL_TIME_NS
+
+    def update_span(self) -> None:
+        for table in (self.windows, self.ranges, self.steps, self.kernels):
+            if len(table):
+                self.span = int(table.start.min()), int(table.end.max())
+                return
+        self.span = 0, 0
 
     @property
     def queues_work(self) -> bool:
@@ -249,6 +271,13 @@ class Names(list[str]):
             self.append(names.text(name))
         return index
 
+    def truncate(self, length: int) -> None:
+        """Forget the names that were added since the table had this length."""
+        if length < len(self):
+            del self[length:]
+            self._indexes = {name: index for name, index in self._indexes.items() if index < length}
+            self._tag_cache.clear()
+
     def add_tag(self, raw_name: str) -> tuple[int, int]:
         """Add a range's name without the parts that change from call to call.
 
@@ -269,14 +298,29 @@ class Names(list[str]):
 
 @dataclass
 class Trace:
-    """Everything that was read from one run's files."""
+    """Everything that was read from one or more files."""
 
     processes: list[Process] = field(default_factory=list)
     names: Names = field(default_factory=Names)
     #: cProfile totals, keyed by rank and function name.
     functions: dict[tuple[int, str], FunctionStats] = field(default_factory=dict)
+    #: The files that this was read from.
     files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    #: `files`, and the traces that were left out: those of older runs, damaged ones, and nsys
+    #: reports whose exports were read. No output may overwrite one of these.
+    seen_files: list[str] = field(default_factory=list)
+
+    def extend(self, other: Trace) -> None:
+        """Add all that another trace holds. The two share their `names`."""
+        self.processes += other.processes
+        self.files += other.files
+        self.warnings += other.warnings
+        for key, added in other.functions.items():
+            stats = self.functions.setdefault(key, FunctionStats())
+            stats.calls += added.calls
+            stats.self_ns += added.self_ns
+            stats.total_ns += added.total_ns
 
 
 class ProcessBuilder:
@@ -324,4 +368,5 @@ class ProcessBuilder:
                 table.end += epoch_offset
         for work in (process.kernels, process.copies):
             work.launch[work.launch != NONE] += epoch_offset
+        process.update_span()
         return process

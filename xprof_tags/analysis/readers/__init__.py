@@ -4,58 +4,144 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from xprof_tags.analysis.model import Trace, TraceError
-from xprof_tags.analysis.readers import chrome, cprofile, nsys, views
+from xprof_tags.analysis.model import Names, Trace, TraceError
+from xprof_tags.analysis.readers import chrome, cprofile, exports, file_names, nsys, runs, views
 from xprof_tags.analysis.readers.files import NotATraceError, ProgressCallback, open_file
 
 
-def read(paths: Iterable[str], progress: ProgressCallback = lambda path, fraction: None) -> Trace:
-    """Read files and folders. A file that is reached through several paths is read once."""
+def read(
+    paths: Iterable[str],
+    progress: ProgressCallback = lambda path, fraction: None,
+    *,
+    latest: bool = False,
+) -> Trace:
+    """Read files and folders. A file that is reached through several paths is read once.
+
+    With `latest`, only the newest run in each folder is kept. If several runs are left, the first
+    warning names them.
+    """
     trace = Trace()
-    already_read: set[str] = set()
+    reader = _FileReader(trace.names, progress)
+    used: dict[str, Trace] = {}
+    mixed_folders = []
     for path in paths:
-        is_folder = os.path.isdir(path)
-        has_trace = False
-        for file in _files_in(path) if is_folder else [path]:
-            real_path = os.path.realpath(file)
-            if real_path not in already_read:
-                try:
-                    _read_file(file, trace, progress)
-                except NotATraceError:
-                    if not is_folder:
-                        raise
-                    continue  # A folder may also hold logs and checkpoints.
-                already_read.add(real_path)
-                trace.files.append(file)
-            has_trace = True
-        if not has_trace:
-            raise TraceError(f"{path}: This folder contains no trace files.")
+        if not os.path.isdir(path):
+            files, damaged = _PathContent([reader.read(path)], {})
+        else:
+            files, damaged = _read_folder(path, reader)
+            *older, newest = runs.find(files)
+            if latest:
+                files = newest.files
+                damaged = {
+                    file: error
+                    for file, error in damaged.items()
+                    if not runs.is_of_older_run(file, older, newest)
+                }
+            elif older:
+                mixed_folders.append(runs.describe_folder(path, [*older, newest]))
+        used.update((file.files[0], file) for file in files)
+        trace.warnings += [
+            f"{error} The report leaves out this file." for error in damaged.values()
+        ]
+    if not mixed_folders and len(all_runs := runs.find(list(used.values()))) > 1:
+        mixed_folders.append(runs.describe_paths(all_runs))
+    trace.warnings = list(dict.fromkeys(mixed_folders + trace.warnings))
+    for file in used.values():
+        trace.extend(file)
+    trace.seen_files = list(dict.fromkeys(reader.seen_files))
     trace.processes = views.one_each(trace.processes)
     return trace
 
 
+class _ExportError(NotATraceError):
+    """The file is one of our own exports, and those were not asked for."""
+
+
+class _FileReader:
+    """Reads each file into a `Trace` of its own, so that it can be left out as a whole."""
+
+    def __init__(self, names: Names, progress: ProgressCallback) -> None:
+        self.seen_files: list[str] = []
+        self._names = names
+        self._progress = progress
+        self._by_real_path: dict[str, Trace] = {}
+
+    def read(self, path: str, *, allow_export: bool = True) -> Trace:
+        real_path = os.path.realpath(path)
+        if real_path not in self._by_real_path:
+            name_count = len(self._names)
+            try:
+                self._by_real_path[real_path] = self._read_new(path, allow_export)
+            except TraceError:
+                self._names.truncate(name_count)
+                raise
+            self.seen_files.append(path)
+        return self._by_real_path[real_path]
+
+    def _read_new(self, path: str, allow_export: bool) -> Trace:
+        trace = Trace(names=self._names, files=[path])
+        try:
+            with open_file(path, self._progress) as file:
+                if nsys.recognizes(file.head):
+                    nsys.read(file, trace)
+                elif cprofile.recognizes(file.head):
+                    cprofile.read(file, trace)
+                elif allow_export or not exports.recognizes(file.head):
+                    chrome.read(file, trace)
+                else:
+                    raise _ExportError
+        except OSError as error:
+            raise TraceError(f"{path}: {error.strerror or error}.") from None
+        return trace
+
+
+class _PathContent(NamedTuple):
+    files: list[Trace]
+    #: Why each damaged file could not be read, by its path.
+    damaged: dict[str, str]
+
+
+def _read_folder(folder: str, reader: _FileReader) -> _PathContent:
+    """Read the traces under a folder. Our own exports are read only if there is nothing else."""
+    files: dict[str, Trace] = {}
+    damaged: dict[str, str] = {}
+    found_exports = []
+
+    def add(path: str, allow_export: bool = False) -> None:
+        try:
+            files[path] = reader.read(path, allow_export=allow_export)
+        except _ExportError:
+            found_exports.append(path)
+        except TraceError as error:
+            # A folder may also hold logs and checkpoints.
+            if not isinstance(error, NotATraceError) or file_names.promises_a_trace(path):
+                damaged[path] = str(error)
+                reader.seen_files.append(path)
+
+    for path in _files_in(folder):
+        # An nsys report's export has the same events, and can be read without nsys.
+        if path.endswith(".nsys-rep") and path.removesuffix(".nsys-rep") + ".sqlite" in files:
+            reader.seen_files.append(path)
+        else:
+            add(path)
+    if not files:
+        for path in found_exports:
+            add(path, allow_export=True)
+    if files:
+        return _PathContent(list(files.values()), damaged)
+    if not damaged:
+        raise TraceError(f"{folder}: This folder contains no trace files.")
+    first_error, *other_errors = damaged.values()
+    if other_errors:
+        first_error += f" None of the {len(damaged):,} trace files in {folder} can be read."
+    raise TraceError(first_error)
+
+
 def _files_in(folder: str) -> Iterator[str]:
-    """Yield the regular files under a folder, in a stable order."""
+    """Yield the regular files under a folder, in a stable order and with nsys's reports last."""
     for parent, subfolders, names in os.walk(folder):
         subfolders.sort()
-        # Skip an nsys report that has an export beside it. The export has the same events, and
-        # can be read without nsys.
-        exported_reports = {
-            name.removesuffix(".sqlite") + ".nsys-rep" for name in names if name.endswith(".sqlite")
-        }
-        paths = (os.path.join(parent, name) for name in sorted(set(names) - exported_reports))
-        yield from filter(os.path.isfile, paths)
-
-
-def _read_file(path: str, trace: Trace, progress: ProgressCallback) -> None:
-    try:
-        with open_file(path, progress) as file:
-            if nsys.recognizes(file.head):
-                nsys.read(file, trace)
-            elif cprofile.recognizes(file.head):
-                cprofile.read(file, trace)
-            else:
-                chrome.read(file, trace)
-    except OSError as error:
-        raise TraceError(f"{path}: {error.strerror or error}.") from None
+        names.sort(key=lambda name: (name.endswith(".nsys-rep"), name))
+        yield from filter(os.path.isfile, (os.path.join(parent, name) for name in names))

@@ -118,6 +118,8 @@ class _EventCollector:
             host=names.text(header["host"]) or None,
             backend=names.text(header["backend"]) or None,
             command=names.text(header.get("command", "")) or None,
+            has_rank=True,
+            has_header=True,
         )
         self.epoch_offsets[pid] = to_nanoseconds(int(header["epoch_offset_ns"]) // 1000)
         if "thread" in header:
@@ -135,6 +137,7 @@ def read(file: InputFile, trace: Trace) -> None:
             except _MALFORMED_EVENT_ERRORS:
                 skipped_count += 1
 
+    skipped_count += stream.skipped_count
     framework_offset = 0
     is_built_in_trace = collector.epoch_offsets and not collector.profiled_thread
     if is_built_in_trace:
@@ -149,12 +152,13 @@ def read(file: InputFile, trace: Trace) -> None:
     for pid, builder in collector.builders.items():
         epoch_offset = collector.epoch_offsets.get(pid, framework_offset)
         process = builder.finish(file.path, pid, epoch_offset)
+        if is_built_in_trace:
+            process.boot_time = epoch_offset
         if pid in collector.measurements:
             collector.measurements[pid].finish(process, epoch_offset)
         device_events.drop_bad_times(process, epoch_offset, trace)
         # A trainer writes the window's event when the window closes.
-        has_header = pid in collector.epoch_offsets
-        process.cut_short = has_header and not process.worker and not len(process.windows)
+        process.cut_short = process.has_header and not process.worker and not len(process.windows)
         trace.processes.append(process)
         if process.cut_short:
             trace.warnings.append(

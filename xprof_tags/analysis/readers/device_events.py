@@ -27,6 +27,7 @@ def drop_bad_times(process: Process, epoch_offset: int, trace: Trace) -> None:
             dropped_count += int(is_bad.sum())
             setattr(process, table, work.take(~is_bad))
     if dropped_count:
+        process.update_span()
         dropped = pluralize(dropped_count, "device event")
         trace.warnings.append(
             f"{process.path}: The report leaves out {dropped} with an impossible start time."

@@ -12,10 +12,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from xprof_tags._base.names import text
 from xprof_tags.analysis.model import NONE, Names, ProcessBuilder
 
 Event = dict[str, Any]
 _RANGE_CATEGORIES = ("user_annotation", "PythonUserDefined")
+#: The phases of a step that Paddle marks by itself.
+_PADDLE_PHASE_CATEGORIES = ("Dataloader", "Forward", "Backward", "Optimization")
 _OPERATOR_CATEGORIES = ("cpu_op", "Operator", "operator")
 _KERNEL_CATEGORIES = ("kernel", "Kernel")
 _COPY_CATEGORIES = ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
@@ -80,6 +83,7 @@ class FrameworkEvents:
         self._names = names
         self._ranges, self._operators, self._kernels = array("q"), array("q"), array("q")
         self._copies, self._paddle_steps = array("q"), array("q")
+        self._paddle_phases = array("q")
         #: How many device events of each category were not read. `finish` completes it.
         self.unread_device_events: Counter[str] = Counter()
         #: Events of no or an unknown category, by pid and category. Those in no device's lanes
@@ -158,6 +162,10 @@ class FrameworkEvents:
             rows = self._operators
         elif category == "ProfileStep":
             rows, name = self._paddle_steps, name.replace("ProfileStep", "ProfilerStep")
+        elif category in _PADDLE_PHASE_CATEGORIES and str(event.get("tid")).endswith("(Python)"):
+            rows, self.pid = self._paddle_phases, parse_id(event.get("pid"))
+            if category == "Dataloader" and name.startswith("_DataLoaderIter"):
+                name = category
         elif category in _IGNORED_CATEGORIES:
             return
         else:
@@ -190,6 +198,8 @@ class FrameworkEvents:
                 ranges[_THREAD_COLUMN::_RANGE_WIDTH] = array("q", [training_thread]) * range_count
             ranges, framework_ranges = _partition_by_name(ranges, self._user_tags.__contains__)
             operators += framework_ranges
+        elif self._paddle_phases:
+            ranges += self._paddle_phases
         elif not (ranges or operators or kernels):
             ranges = unclassified
         elif not (ranges or self._is_mxnet):
@@ -211,6 +221,9 @@ class FrameworkEvents:
         distributed = metadata.get("distributedInfo")
         if isinstance(distributed, dict) and type(distributed.get("rank")) is int:
             builder.metadata.setdefault("rank", parse_id(distributed["rank"]))
+            builder.metadata["has_rank"] = True
+        if isinstance(host := metadata.get("host_name"), str) and host:
+            builder.metadata.setdefault("host", text(host))
 
     def _sort_unclassified(self) -> array[int]:
         """Return the host's events of unknown categories. A lane's name may follow its events."""

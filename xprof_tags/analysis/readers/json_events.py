@@ -1,7 +1,7 @@
 """Streams the events of a Chrome trace in batches, so that a file of any size can be read.
 
 Real traces are often not strict JSON, so closing brackets may be missing, and commas may be
-missing or repeated.
+missing or repeated. Strings may lack their escapes, which `json_repair` deals with.
 """
 
 from __future__ import annotations
@@ -13,12 +13,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from xprof_tags.analysis.model import TraceError
+from xprof_tags.analysis.readers import json_repair
 from xprof_tags.analysis.readers.files import InputFile, NotATraceError
 
 #: The most characters that one event, or one top-level value, may take.
 MAX_VALUE_LENGTH = 64 << 20
+_MAX_REPAIR_LENGTH = 1 << 16
 _SEPARATOR = re.compile(r"[\s,\0]*")
 _DECODER = json.JSONDecoder(strict=False)
+
+
+class _SyntaxError(TraceError):
+    """A trace is not valid JSON."""
 
 
 class _TruncatedError(Exception):
@@ -33,6 +39,8 @@ class JsonEventStream:
         self.metadata: dict[str, Any] = {}
         #: Whether the file ends in the middle of an event.
         self.truncated = False
+        #: How many events were too broken to be read.
+        self.skipped_count = 0
         self._file = file
         encoding = json.detect_encoding(file.head)
         self._decode = codecs.getincrementaldecoder(encoding)("replace").decode
@@ -56,6 +64,8 @@ class JsonEventStream:
         except _TruncatedError:
             self.truncated = True
         except RecursionError:
+            if not self._is_trace:
+                raise self._not_a_trace_error() from None
             raise TraceError(
                 f"{self._file.path}: The JSON is nested deeper than the limit of about 1,000 "
                 "levels."
@@ -74,7 +84,7 @@ class JsonEventStream:
         if not self._is_trace:
             return self._not_a_trace_error()
         line = self._first_line + self._buffer.count("\n", 0, position)
-        return TraceError(f"{self._file.path}: The JSON is damaged in line {line} ({cause}).")
+        return _SyntaxError(f"{self._file.path}: The JSON is damaged in line {line} ({cause}).")
 
     def _read_top_level_object(self) -> Iterator[list[Any]]:
         while self._peek() == '"':
@@ -87,14 +97,37 @@ class JsonEventStream:
                 self._is_trace = True
                 yield from self._read_event_array()
             else:
-                self.metadata[key] = self._read_value()
+                self.metadata[key] = self._read_top_level_value()
         if self._peek() == "}":
             self._position += 1
 
+    def _read_top_level_value(self) -> Any:
+        if self._peek() == '"' and (found := json_repair.read_string(self._text_ahead())):
+            self._position += found.length
+            return found.value
+        return self._read_value()
+
+    def _read_event(self) -> list[Any]:
+        """Parse the event at the current position. The list is empty if it had to be skipped."""
+        try:
+            return [self._read_value()]
+        except (_SyntaxError, _TruncatedError):
+            repaired = json_repair.read_event(self._text_ahead()) if self._is_trace else None
+            if repaired is None:
+                raise
+        self._position += repaired.length
+        self.skipped_count += repaired.value is None
+        return [] if repaired.value is None else [repaired.value]
+
+    def _text_ahead(self) -> str:
+        if len(self._buffer) - self._position < _MAX_REPAIR_LENGTH:
+            self._refill()
+        return self._buffer[self._position : self._position + _MAX_REPAIR_LENGTH]
+
     def _read_event_array(self) -> Iterator[list[Any]]:
         while (next_char := self._peek()) and next_char != "]":
-            event = self._read_value()
-            if not self._is_trace and not (isinstance(event, dict) and "ph" in event):
+            batch = self._read_event()
+            if not self._is_trace and not (isinstance(batch[0], dict) and "ph" in batch[0]):
                 raise self._not_a_trace_error()
             self._is_trace = True
             # Parsing all complete events in the buffer with one call is several times faster than
@@ -103,7 +136,6 @@ class JsonEventStream:
             separator = _SEPARATOR.match(self._buffer, self._position)
             assert separator is not None
             last_brace = self._buffer.rfind("}" + separator[0] + "{", separator.end())
-            batch = [event]
             if last_brace > 0:
                 try:
                     batch += _DECODER.decode(f"[{self._buffer[separator.end() : last_brace + 1]}]")
@@ -118,7 +150,7 @@ class JsonEventStream:
                         and self._position < last_brace
                     ):
                         yield batch
-                        batch = [self._read_value()]
+                        batch = self._read_event()
             yield batch
         self._position += len(next_char)
 

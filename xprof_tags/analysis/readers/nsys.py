@@ -1,18 +1,20 @@
 """Reads Nsight Systems' SQLite exports, and its `.nsys-rep` reports through `nsys export`.
 
 An export's string table holds the job's whole environment, which may contain secrets. Only the
-names of ranges and kernels are ever looked up in it.
+names of ranges and kernels are ever looked up in it. Of the metadata, which holds the environment
+too, only the host's name and the command are read.
 """
 
 from __future__ import annotations
 
 import re
+import shlex
 import sqlite3
 import subprocess
 from collections import defaultdict
 from contextlib import closing
 from functools import cache, lru_cache, partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,9 @@ _DEFAULT_COLORS = (0, 0xFF00, 0xFF)
 #: Takes the place of a string id when the event has its name in the `text` column.
 _INLINE_TEXT = -2
 _UNNAMED = "(unnamed)"
+#: Under `xprof-tags run`, nsys starts a placeholder and not the job. It has had two names.
+_PLACEHOLDER = re.compile(r"xprof_tags/(cli/run/programs/placeholder|_run/relay)\.py")
+_MAX_COMMAND_LENGTH = 2000
 
 
 def recognizes(head: bytes) -> bool:
@@ -117,8 +122,11 @@ class _ExportReader:
         warnings = self._trace.warnings
         unread = self._count_unread_work()
         device_events.warn_of_unread(self._path, unread, self._trace)
+        host = self._read_metadata("TARGET_INFO_SYSTEM_ENV", "Hostname").get("Hostname")
+        command = self._read_command()
         for pid, builder in self._builders.items():
             process = builder.finish(self._path, pid, epoch_offset)
+            process.host, process.command = host or None, command
             process.source, process.has_unread_work = "nsys", bool(unread)
             device_events.drop_bad_times(process, epoch_offset, self._trace)
             self._trace.processes.append(process)
@@ -130,6 +138,25 @@ class _ExportReader:
         if self._unended_count:
             unended = pluralize(self._unended_count, "range")
             warnings.append(f"{self._path}: The report leaves out {unended} that never ended.")
+
+    def _read_metadata(self, table: str, pattern: str) -> dict[str, str]:
+        """Return the values whose names match a GLOB pattern, by name."""
+        if not (self._db.has_column(table, "name") and self._db.has_column(table, "value")):
+            return {}
+        rows = self._db.execute(f"SELECT name, value FROM {table} WHERE name GLOB ?", [pattern])
+        return {name: names.text(value or "") for name, value in rows}
+
+    def _read_command(self) -> str | None:
+        """Return the command that nsys started, in the form that the built-in trace gives it."""
+        found = self._read_metadata("META_DATA_CAPTURE", "PROCESS_0:COMMAND")
+        if not (program := found.get("PROCESS_0:COMMAND")):
+            return None
+        words = [PureWindowsPath(program).name]  # It splits at both kinds of slash.
+        arguments = self._read_metadata("META_DATA_CAPTURE", "PROCESS_0:ARGUMENT_*")
+        while (word := arguments.get(f"PROCESS_0:ARGUMENT_{len(words) - 1}")) is not None:
+            words.append(word)
+        command = shlex.join(words)
+        return None if _PLACEHOLDER.search(command) else command[:_MAX_COMMAND_LENGTH]
 
     def _count_unread_work(self) -> dict[str, int]:
         tables = self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
@@ -184,7 +211,7 @@ class _ExportReader:
         """Store one event. Its category is the rank plus 1, and a step's payload is its number."""
         builder = self._builders[global_tid >> 24 & _ID_MASK]
         thread = global_tid & _ID_MASK
-        builder.metadata["rank"] = max(int(category) - 1, 0)
+        builder.metadata.update(rank=max(int(category) - 1, 0), has_rank=True)
         if name == names.WORKER:
             builder.metadata["worker"] = True
         elif name == names.EMPTY_FETCH:

@@ -25,28 +25,65 @@ class _View(NamedTuple):
     end: int
 
 
+class _Views:
+    """Views with one pid. They are indexed, since a job may open thousands of windows."""
+
+    def __init__(self) -> None:
+        self._by_source: dict[str, list[_View]] = defaultdict(list)
+        self._by_span: dict[tuple[str, int, int], list[_View]] = defaultdict(list)
+
+    def add(self, view: _View) -> None:
+        self._by_source[view.process.source].append(view)
+        self._by_span[view.process.source, view.start, view.end].append(view)
+
+    def find_copy(self, view: _View) -> _View | None:
+        alike = self._by_span.get((view.process.source, view.start, view.end), ())
+        return next((other for other in alike if _replaces(other, view)), None)
+
+    def find_replacement(self, view: _View) -> _View | None:
+        for source, others in self._by_source.items():
+            if source == view.process.source:
+                continue
+            for other in others:
+                overlaps = other.start <= view.end and view.start <= other.end
+                if (overlaps or source == "nsys") and _replaces(other, view):
+                    return other
+        return self.find_copy(view)
+
+
 def one_each(processes: list[Process]) -> list[Process]:
     """The best view of each window, in the order given."""
-    kept: dict[int, list[_View]] = defaultdict(list)
-    lenders: dict[int, list[_View]] = defaultdict(list)
+    kept: dict[int, _Views] = defaultdict(_Views)
+    lenders: dict[int, _Views] = defaultdict(_Views)
+    chosen = set()
     for process in sorted(processes, key=_quality, reverse=True):
         view = _View(process, *_span(process))
-        better = next((other for other in kept[process.pid] if _replaces(other, view)), None)
+        better = kept[process.pid].find_replacement(view)
         if better is None:
-            kept[process.pid].append(view)
+            kept[process.pid].add(view)
+            chosen.add(id(process))
             continue
-        # Only the library's own files have these.
-        for fact in ("host", "backend", "command", "machine"):
-            setattr(better.process, fact, getattr(better.process, fact) or getattr(process, fact))
+        _take_facts(better.process, process)
         borrowing.take_errors(better.process, process)
-        is_copy = any(
-            _replaces(other, view) for other in lenders[process.pid] if _alike(other, view)
-        )
-        if not is_copy and not _alike(better, view) and _overlap_ns(better, view) > 0:
+        is_copy = _alike(better, view) or lenders[process.pid].find_copy(view)
+        if not is_copy and _overlap_ns(better, view) > 0:
             borrowing.take_details(better.process, process)
-            lenders[process.pid].append(view)
-    chosen = {id(view.process) for views in kept.values() for view in views}
+            lenders[process.pid].add(view)
     return [process for process in processes if id(process) in chosen]
+
+
+def on_different_hosts(one: Process, other: Process) -> bool:
+    """Whether they are known to be. Two tools may have different names for one machine."""
+    is_comparable = (one.has_header and other.has_header) or one.source == other.source
+    return bool(is_comparable and one.host and other.host and one.host != other.host)
+
+
+def _take_facts(kept: Process, other: Process) -> None:
+    """Fill in what `kept` lacks. What the library noted in the process itself comes first."""
+    first, second = (other, kept) if other.has_header and not kept.has_header else (kept, other)
+    for fact in ("host", "backend", "command", "machine"):
+        setattr(kept, fact, getattr(first, fact) or getattr(second, fact))
+    kept.has_header |= other.has_header
 
 
 def _is_whole(process: Process) -> bool:
@@ -66,11 +103,9 @@ def _quality(process: Process) -> tuple[bool, bool, bool, bool, int]:
 
 
 def _span(process: Process) -> tuple[int, int]:
-    slack = _NSYS_CLOCK_SLACK_NS if process.source == "nsys" else 0
-    for table in (process.windows, process.ranges, process.steps, process.kernels):
-        if len(table):
-            return int(table.start.min()) - slack, int(table.end.max()) + slack
-    return 0, 0
+    start, end = process.span
+    slack = _NSYS_CLOCK_SLACK_NS if process.source == "nsys" and end else 0
+    return start - slack, end + slack
 
 
 def _alike(one: _View, other: _View) -> bool:
@@ -84,13 +119,13 @@ def _overlap_ns(one: _View, other: _View) -> int:
 def _replaces(better: _View, worse: _View) -> bool:
     """Whether `worse` must be left out, given that both have the same pid."""
     one, other = better.process, worse.process
-    if one.path == other.path or (one.host and other.host and one.host != other.host):
+    if one.path == other.path or on_different_hosts(one, other):
         return False
     if one.source == other.source:  # a copy, or a report and its export
         same_span = (better.start, better.end) == (worse.start, worse.end)
         return same_span and (one.rank, one.worker) == (other.rank, other.worker)
     if os.path.dirname(one.path) != os.path.dirname(other.path):
-        # nsys names no host, and containers repeat pids. A view with a window knows its rank.
+        # Containers repeat pids. A view with a window knows its rank.
         if one.rank != other.rank and len(one.windows) and len(other.windows):
             return False
     elif one.source == "nsys" and len(one.kernels) and len(one.windows):

@@ -11,6 +11,7 @@ from xprof_tags._base.names import DOMAIN, ERROR, MEASUREMENT, NOTES, STEP, STEP
 from xprof_tags.analysis.attribution import CUDA_GRAPH
 from xprof_tags.analysis.model import NONE, EventTable, Names
 from xprof_tags.analysis.readers.chrome import FORMAT
+from xprof_tags.analysis.readers.exports import MARKER
 from xprof_tags.analysis.readers.measurements import RANGE_KEYS, STEP_KEYS
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.summary import Summary
@@ -27,7 +28,7 @@ def render(summary: Summary, out: TextIO) -> None:
     # Times are written relative to the first event, rounded down to a whole microsecond.
     origin_ns = min((int(table.start.min()) for table in tables), default=0) // 1000 * 1000
     async_ids = itertools.count(1)
-    out.write('{"traceEvents": [')
+    out.write(f'{{"otherData": {{{MARKER}}}, "traceEvents": [')
     separator = "\n"
     # The processes are renumbered, because two hosts may have used the same pid.
     for pid, timeline in enumerate(timelines, 1):
@@ -110,6 +111,7 @@ def _events(
         "host": process.host or "",
         "backend": process.backend or "",
         "epoch_offset_ns": origin_ns,
+        "command": process.command or "",
     }
     yield {"ph": "M", "name": DOMAIN, "args": header}
     title = f"rank {process.rank}"
