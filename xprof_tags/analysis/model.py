@@ -5,9 +5,11 @@ Events are stored as NumPy columns, and all times are in nanoseconds.
 
 from __future__ import annotations
 
+import itertools
 import re
 from array import array
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 NONE = -(2**63)
 #: September 2001. A clock that counts from a machine's or a capture's start never gets this far.
 _EARLIEST_WALL_TIME_NS = 10**18
+
+#: Most of a worker's tables are empty, and there may be thousands of workers, so they share this.
+_EMPTY_COLUMN = np.zeros(0, np.int64)
 
 T = TypeVar("T", bound="EventTable")
 
@@ -56,17 +61,21 @@ class EventTable:
         return len(self.start)
 
     def columns(self) -> list[Ints]:
-        return [getattr(self, column.name) for column in fields(self)]
+        return [getattr(self, column) for column in self.__dataclass_fields__]
 
     def take(self: T, selector: Any) -> T:
         """Return the events that a mask, an index array or a slice selects."""
+        if not len(self):
+            return type(self)(*self.columns())
         return type(self)(*(column[selector] for column in self.columns()))
 
     @classmethod
     def from_rows(cls: type[T], flat_values: Any = ()) -> T:
         """Build a table from a flat sequence that holds each event's values in column order."""
-        rows = np.asarray(flat_values, dtype=np.int64).reshape(-1, len(fields(cls)))
-        return cls(*rows.T)
+        width = len(cls.__dataclass_fields__)
+        if not len(flat_values):
+            return cls(*[_EMPTY_COLUMN] * width)
+        return cls(*np.asarray(flat_values, dtype=np.int64).reshape(-1, width).T)
 
     def followed_by(self: T, other: T) -> T:
         """Return one table with the events of both."""
@@ -252,6 +261,8 @@ class Process:
 
 _TORCH_CALL_IDS = re.compile(r", (?:seq|op_id) = -?\d+")
 _MXNET_OPERATOR_ATTRIBUTES = re.compile(r"\{name=[^{}]*\}")
+#: Does what `names.split_step` does, for each line of a text.
+_STEP_AND_NAME = re.compile(r"^(?:Iter-(-?[0-9]{1,18})-)?(.*)$", re.MULTILINE)
 _MAX_CACHED_TAGS = 50_000
 
 
@@ -295,6 +306,29 @@ class Names(list[str]):
             tag = self._tag_cache[raw_name] = (self.add(name), NONE if step is None else step)
         return tag
 
+    def add_tags(self, raw_names: list[str]) -> tuple[Ints, Ints]:
+        """Do what `add_tag` does for many names, and return the indexes and the step numbers."""
+        distinct = list(dict.fromkeys(raw_names))
+        text = "\n".join(distinct)
+        if "Iter-" in text and text.count("\n") == len(distinct) - 1:
+            # `profile_tag` makes new names in each step, so caching them would be of no use.
+            numbers, plain_names = zip(*_STEP_AND_NAME.findall(text), strict=True)
+            index = _map(plain_names, lambda name: self.add_tag(f"Iter-0-{name}")[0])
+            step = _map(numbers, lambda number: int(number) if number else NONE)
+        else:
+            index, step = np.array(list(map(self.add_tag, distinct)), np.int64).reshape(-1, 2).T
+        if len(distinct) == len(raw_names):
+            return index, step
+        position_of = dict(zip(distinct, itertools.count()))
+        position = np.fromiter(map(position_of.__getitem__, raw_names), np.int64, len(raw_names))
+        return index[position], step[position]
+
+
+def _map(texts: Sequence[str], convert: Callable[[str], int]) -> Ints:
+    """Convert each text, with one call for each distinct one."""
+    converted = {text: convert(text) for text in dict.fromkeys(texts)}
+    return np.fromiter(map(converted.__getitem__, texts), np.int64, len(texts))
+
 
 @dataclass
 class Trace:
@@ -321,6 +355,14 @@ class Trace:
             stats.calls += added.calls
             stats.self_ns += added.self_ns
             stats.total_ns += added.total_ns
+
+
+def append_rows(rows: array[int], *columns: Ints | int) -> None:
+    """Add rows to a flat array. The first column is an array, and others may be single values."""
+    table = np.empty((np.size(columns[0]), len(columns)), np.int64)
+    for index, column in enumerate(columns):
+        table[:, index] = column
+    rows.frombytes(table.tobytes())
 
 
 class ProcessBuilder:
@@ -363,10 +405,11 @@ class ProcessBuilder:
             **self.metadata,
         )
         for table in vars(process).values():
-            if isinstance(table, EventTable):
+            if isinstance(table, EventTable) and len(table):
                 table.start += epoch_offset
                 table.end += epoch_offset
         for work in (process.kernels, process.copies):
-            work.launch[work.launch != NONE] += epoch_offset
+            if len(work):
+                work.launch[work.launch != NONE] += epoch_offset
         process.update_span()
         return process

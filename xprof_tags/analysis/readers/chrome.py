@@ -6,31 +6,78 @@ framework profiler's trace. It passes all other events on to `frameworks`.
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
+from contextlib import suppress
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from xprof_tags._base import names
-from xprof_tags.analysis.model import NONE, MachineState, ProcessBuilder, Trace, TraceError
-from xprof_tags.analysis.readers import device_events
+from xprof_tags.analysis.model import (
+    NONE,
+    MachineState,
+    ProcessBuilder,
+    Trace,
+    TraceError,
+    append_rows,
+)
+from xprof_tags.analysis.readers import device_events, frameworks
+from xprof_tags.analysis.readers.events import (
+    Event,
+    TimedEvents,
+    arg_values,
+    group_by_kind,
+    parse_id,
+    split_by_pid,
+    to_integers,
+)
 from xprof_tags.analysis.readers.files import InputFile
-from xprof_tags.analysis.readers.frameworks import Event, FrameworkEvents, parse_id, to_nanoseconds
 from xprof_tags.analysis.readers.json_events import JsonEventStream
-from xprof_tags.analysis.readers.measurements import LINE_NAMES, MeasurementLines
+from xprof_tags.analysis.readers.measurements import MeasurementLines
 from xprof_tags.analysis.text import pluralize
 
 #: The newest format of the built-in trace that this release reads.
 FORMAT = 1
 #: `--format perfetto` writes these categories for display only. They are skipped with no warning.
 _DISPLAY_ONLY_CATEGORIES = ("cpu_op", "gpu")
-#: What an event with a missing or ill-typed field can raise.
-_MALFORMED_EVENT_ERRORS = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
+_OWN_CATEGORIES = ("user", names.DOMAIN)
+#: What a metadata event with a missing or ill-typed field can raise.
+_MALFORMED_EVENT_ERRORS = (
+    AttributeError,
+    KeyError,
+    TypeError,
+    ValueError,
+    OverflowError,
+    RecursionError,
+)
 
 
-def _color(event: Event) -> int:
-    args = event.get("args")
-    color = args.get("color") if isinstance(args, dict) else None
-    if isinstance(color, str) and color[:1] == "#":
-        return int(color[1:], 16) & 0xFFFFFF
+def _kind_of(event_type: str | None, category: str | None) -> tuple[str | None, str | None]:
+    """Return an event type and a category that stand for all those that are read together."""
+    if event_type == "M":
+        return "M", None
+    if category not in _OWN_CATEGORIES:
+        return frameworks.kind_of(event_type, category)
+    return {"e": "b", "I": "i"}.get(event_type or "", event_type), category
+
+
+def _parse_color(color: Any) -> int:
+    return _parse_color_text(color) if isinstance(color, str) else NONE
+
+
+@lru_cache(1024)
+def _parse_color_text(color: str) -> int:
+    with suppress(ValueError):
+        if color[:1] == "#":
+            return int(color[1:], 16) & 0xFFFFFF
+    return NONE
+
+
+def _parse_step(number: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        if abs(int(number)) < 2**63:
+            return int(number)
     return NONE
 
 
@@ -46,67 +93,114 @@ class _EventCollector:
         self.epoch_offsets: dict[int, int] = {}
         #: Async begin or end events whose other half has not been seen yet.
         self.unpaired: dict[tuple[Any, ...], Event] = {}
-        self.framework = FrameworkEvents(trace.names)
+        self.framework = frameworks.FrameworkEvents(trace.names)
+        self.malformed_count = 0
         #: How many events would be out of place in a built-in trace.
         self.foreign_count = 0
         #: The pid and the training thread, if xprof_tags ran a framework's profiler for this file.
         self.profiled_thread: tuple[int, int] | None = None
 
-    def add(self, event: Event) -> None:
-        event_type = event.get("ph")
-        if event_type != "M" and event.get("cat") not in ("user", names.DOMAIN):
-            self.framework.add(event)
-            if event.get("cat") not in _DISPLAY_ONLY_CATEGORIES:
-                self.foreign_count += 1
-        elif event_type == "X":
-            start = to_nanoseconds(event["ts"])
-            self._add_range(event, start, start + to_nanoseconds(event["dur"]), is_async=False)
-        elif event_type in ("b", "e"):
-            key = (event.get("pid"), event.get("cat"), event["id"])
-            other = self.unpaired.pop(key, None)
-            if other is None:
-                self.unpaired[key] = event
+    def add(self, batch: list[Event]) -> None:
+        for (event_type, category), events in group_by_kind(batch, _kind_of).items():
+            if event_type == "M":
+                self._add_metadata(events)
+            elif category not in _OWN_CATEGORIES:
+                self.framework.add(event_type, category, events)
+                self.foreign_count += len(
+                    [event for event in events if event.cat not in _DISPLAY_ONLY_CATEGORIES]
+                )
+            elif event_type in ("X", "b", "i"):
+                for pid, timed in self._time(event_type, events).by_pid():
+                    builder = self.builders[pid]
+                    if category == names.DOMAIN:
+                        self._add_library_events(builder, timed, are_marks=event_type == "i")
+                    else:
+                        rows = builder.marks if event_type == "i" else builder.ranges
+                        self._add_tags(rows, timed, is_async=event_type == "b")
+
+    def _time(self, event_type: str, events: list[Event]) -> TimedEvents:
+        if event_type == "X":
+            timed = TimedEvents.from_complete(events)
+        else:
+            events, ends = self._pair(events) if event_type == "b" else (events, events)
+            timed = TimedEvents.from_pairs(events, ends)
+        self.malformed_count += len(events) - len(timed)
+        return timed
+
+    def _pair(self, events: list[Event]) -> tuple[list[Event], list[Event]]:
+        """Return the begin and end events of the ranges that these events complete."""
+        begins, ends, unpaired = [], [], self.unpaired
+        for event in events:
+            key = (event.pid, event.cat, event.id)
+            other = unpaired.pop(key, None)
+            if event.id is None:
+                self.malformed_count += 1
+            elif other is None:
+                unpaired[key] = event
+            elif event.ph == "e":
+                begins.append(other)
+                ends.append(event)
             else:  # The halves may come in either order, if another tool has sorted the file.
-                first, last = (other, event) if event_type == "e" else (event, other)
-                start, end = to_nanoseconds(first["ts"]), to_nanoseconds(last["ts"])
-                self._add_range(first, start, end, is_async=True)
-        elif event_type in ("i", "I"):
-            self._add_mark(event, to_nanoseconds(event["ts"]))
-        elif event_type == "M" and event.get("name") in LINE_NAMES:
-            self.measurements[parse_id(event.get("pid"))].add(event)
-        elif event_type == "M" and event.get("name") == names.DOMAIN:
-            self._add_header(parse_id(event.get("pid")), event["args"])
-        elif event_type == "M" and event.get("name") == names.MACHINE:
-            machine = MachineState(*(float(event["args"][key]) for key in MachineState._fields))
-            self.builders[parse_id(event.get("pid"))].metadata["machine"] = machine
-        elif event_type == "M":
+                begins.append(event)
+                ends.append(other)
+        return begins, ends
+
+    def _add_tags(self, rows: array[int], tags: TimedEvents, is_async: bool) -> None:
+        name, step = self.trace.names.add_tags(tags.names)
+        color = to_integers(arg_values(tags.events, "color")[0], _parse_color)
+        append_rows(rows, tags.start, tags.end, tags.threads(), name, step, color, is_async)
+
+    def _add_library_events(
+        self, builder: ProcessBuilder, timed: TimedEvents, are_marks: bool
+    ) -> None:
+        def named(name: str) -> TimedEvents:
+            return timed.take(map(name.__eq__, timed.names))
+
+        if are_marks:
+            builder.empty_fetches += named(names.EMPTY_FETCH).start.tolist()
+            return
+        if names.WINDOW in timed.names:
+            windows = named(names.WINDOW)
+            append_rows(builder.windows, windows.start, windows.end, windows.threads(), 0)
+        steps = named(names.STEP)
+        number = to_integers(arg_values(steps.events, "step")[0], _parse_step)
+        self.malformed_count += int((number == NONE).sum())
+        steps, number = steps.take(number != NONE), number[number != NONE]
+        append_rows(builder.steps, steps.start, steps.end, steps.threads(), number)
+
+    def _add_metadata(self, events: list[Event]) -> None:
+        by_name = defaultdict(list)
+        for event in events:
+            by_name[event.name].append(event)
+        for name, lines in by_name.items():
+            if name in (names.MEASUREMENT, names.STEP_MEASUREMENT):
+                for pid, mask in split_by_pid(lines):
+                    of_process = list(compress(lines, mask.tolist()))
+                    self.malformed_count += self.measurements[pid].add_values(name, of_process)
+                continue
+            for event in lines:
+                try:
+                    self._add_fact(event)
+                except _MALFORMED_EVENT_ERRORS:
+                    self.malformed_count += 1
+
+    def _add_fact(self, event: Event) -> None:
+        """Read a metadata event of a kind that a process has only a few of."""
+        pid = parse_id(event.pid)
+        if event.name == names.DOMAIN:
+            self._add_header(pid, event.parse_args())
+        elif event.name == names.NOTES:
+            self.measurements[pid].add_notes(event.parse_args())
+        elif event.name == names.ERROR:
+            self.measurements[pid].add_error(event.parse_args())
+        elif event.name == names.MACHINE:
+            args = event.parse_args()
+            machine = MachineState(*(float(args[key]) for key in MachineState._fields))
+            self.builders[pid].metadata["machine"] = machine
+        else:
             self.framework.add_metadata(event)
 
-    def _add_range(self, event: Event, start: int, end: int, is_async: bool) -> None:
-        if end < start:
-            raise ValueError("The range ends before it starts.")
-        name, thread = str(event["name"]), parse_id(event.get("tid"))
-        builder = self.builders[parse_id(event.get("pid"))]
-        if event.get("cat") != names.DOMAIN:
-            name_index, step = self.trace.names.add_tag(name)
-            builder.ranges.extend((start, end, thread, name_index, step, _color(event), is_async))
-        elif name == names.STEP:
-            # Unlike `extend`, `fromlist` adds nothing if the step number is out of range.
-            builder.steps.fromlist([start, end, thread, int(event["args"]["step"])])
-        elif name == names.WINDOW:
-            builder.windows.extend((start, end, thread, 0))
-
-    def _add_mark(self, event: Event, time: int) -> None:
-        category, name = event.get("cat"), str(event["name"])
-        if category == "user":
-            thread = parse_id(event.get("tid"))
-            name_index, step = self.trace.names.add_tag(name)
-            builder = self.builders[parse_id(event.get("pid"))]
-            builder.marks.extend((time, time, thread, name_index, step, _color(event), 0))
-        elif category == names.DOMAIN and name == names.EMPTY_FETCH:
-            self.builders[parse_id(event.get("pid"))].empty_fetches.append(time)
-
-    def _add_header(self, pid: int, header: Event) -> None:
+    def _add_header(self, pid: int, header: dict[str, Any]) -> None:
         if int(header["format"]) > FORMAT:
             raise TraceError(
                 f"{self.path}: The trace has format {int(header['format'])}, but this release "
@@ -121,7 +215,10 @@ class _EventCollector:
             has_rank=True,
             has_header=True,
         )
-        self.epoch_offsets[pid] = to_nanoseconds(int(header["epoch_offset_ns"]) // 1000)
+        epoch_offset = int(header["epoch_offset_ns"]) // 1000 * 1000
+        if abs(epoch_offset) >= 2**61:
+            raise OverflowError("The time is out of range.")
+        self.epoch_offsets[pid] = epoch_offset
         if "thread" in header:
             self.profiled_thread = pid, parse_id(header["thread"])
             self.framework.set_user_tags(header["tags"])
@@ -129,20 +226,16 @@ class _EventCollector:
 
 def read(file: InputFile, trace: Trace) -> None:
     collector, stream = _EventCollector(file.path, trace), JsonEventStream(file)
-    skipped_count = 0
     for batch in stream:
-        for event in batch:
-            try:
-                collector.add(event)
-            except _MALFORMED_EVENT_ERRORS:
-                skipped_count += 1
+        collector.add(batch)
 
-    skipped_count += stream.skipped_count
+    skipped_count = stream.skipped_count + collector.malformed_count
     framework_offset = 0
     is_built_in_trace = collector.epoch_offsets and not collector.profiled_thread
     if is_built_in_trace:
         skipped_count += collector.foreign_count
     else:
+        skipped_count += collector.framework.malformed_count
         pid, training_thread = collector.profiled_thread or (collector.framework.pid, None)
         collector.framework.finish(collector.builders[pid], training_thread, stream.metadata)
         base_time = stream.metadata.get("baseTimeNanoseconds")

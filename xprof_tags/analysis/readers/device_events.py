@@ -19,6 +19,8 @@ def drop_bad_times(process: Process, epoch_offset: int, trace: Trace) -> None:
     dropped_count = 0
     for table in ("kernels", "copies"):
         work = getattr(process, table)
+        if not len(work):
+            continue
         is_zero = work.start == epoch_offset
         earliest_other = epoch_offset if is_zero.all() else work.start[~is_zero].min()
         expected = np.where(is_zero & (work.launch == NONE), earliest_other, work.host_time)

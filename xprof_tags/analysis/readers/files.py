@@ -45,15 +45,17 @@ class InputFile:
 
     def read(self, size: int = 1 << 20) -> bytes:
         """Return about `size` bytes, or no bytes at the end of the file."""
-        data, self._read_ahead = bytearray(self._read_ahead), b""
+        chunks, length = [self._read_ahead] if self._read_ahead else [], len(self._read_ahead)
+        self._read_ahead = b""
         try:
-            while len(data) < size and (chunk := self._stream.read1(size)):
-                data += chunk
+            while length < size and (chunk := self._stream.read1(size)):
+                chunks.append(chunk)
+                length += len(chunk)
         except EOFError:
             self.truncated = True
         except (zlib.error, gzip.BadGzipFile) as error:
             raise TraceError(f"{self.path}: The gzip data is damaged ({error}).") from None
-        self._bytes_returned += len(data)
+        self._bytes_returned += length
         if self._raw_size:
             self.report_progress(self._raw.tell() / self._raw_size)
         if self.gzipped and self._raw.seekable():
@@ -64,7 +66,7 @@ class InputFile:
                     f"{MAX_COMPRESSION_RATIO} times its size. If it really is a trace, decompress "
                     "it first."
                 )
-        return bytes(data)
+        return b"".join(chunks)
 
     @contextmanager
     def as_temporary_file(self, name: str) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Streams the events of a Chrome trace in batches, so that a file of any size can be read.
 
-Real traces are often not strict JSON, so closing brackets may be missing, and commas may be
-missing or repeated. Strings may lack their escapes, which `json_repair` deals with.
+Real traces are often not strict JSON: closing brackets may be missing, commas may be missing or
+repeated, and strings may lack their escapes. So msgspec parses each stretch of events that it
+accepts, and the standard library's parser takes the rest, one event at a time.
 """
 
 from __future__ import annotations
@@ -12,15 +13,25 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from xprof_tags.analysis.model import TraceError
 from xprof_tags.analysis.readers import json_repair
+from xprof_tags.analysis.readers.events import DECODE_ERRORS, Event, decode_events
 from xprof_tags.analysis.readers.files import InputFile, NotATraceError
 
 #: The most characters that one event, or one top-level value, may take.
 MAX_VALUE_LENGTH = 64 << 20
 _MAX_REPAIR_LENGTH = 1 << 16
 _SEPARATOR = re.compile(r"[\s,\0]*")
-_DECODER = json.JSONDecoder(strict=False)
+#: The start of an event, up to the end of its first key.
+_EVENT_START = re.compile(r'\{\s*"\w*"')
+#: How much is read, and at most parsed, at once. More is slower, as it outgrows the CPU's cache.
+_CHUNK_LENGTH = 1 << 18
+#: A stretch that msgspec refuses is narrowed down to about this length.
+_SHORTEST_STRETCH = 1 << 10
+#: A batch has a fixed cost for the readers, so a smaller one waits for more events.
+_MIN_BATCH_SIZE = 1000
 
 
 class _SyntaxError(TraceError):
@@ -46,12 +57,15 @@ class JsonEventStream:
         self._decode = codecs.getincrementaldecoder(encoding)("replace").decode
         self._buffer = ""
         self._position = 0
-        #: The line of the file on which the buffer starts, for error messages.
-        self._first_line = 1
+        self._is_utf8 = encoding.startswith("utf-8")
+        #: The line of the file on which the buffer ends, for error messages.
+        self._last_line = 1
+        self._stretch_length = _CHUNK_LENGTH
+        self._batch: list[Event] = []
         #: Once the file is known to be a trace, bad JSON means damage and not another file type.
         self._is_trace = False
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __iter__(self) -> Iterator[list[Event]]:
         try:
             first_char = self._peek()
             self._position += 1
@@ -73,6 +87,7 @@ class JsonEventStream:
         self.truncated |= self._file.truncated
         if not self._is_trace:
             raise self._not_a_trace_error()
+        yield self._batch
 
     def _not_a_trace_error(self) -> TraceError:
         return NotATraceError(
@@ -83,10 +98,10 @@ class JsonEventStream:
     def _syntax_error(self, cause: str, position: int) -> TraceError:
         if not self._is_trace:
             return self._not_a_trace_error()
-        line = self._first_line + self._buffer.count("\n", 0, position)
+        line = self._last_line - self._buffer.count("\n", position)
         return _SyntaxError(f"{self._file.path}: The JSON is damaged in line {line} ({cause}).")
 
-    def _read_top_level_object(self) -> Iterator[list[Any]]:
+    def _read_top_level_object(self) -> Iterator[list[Event]]:
         while self._peek() == '"':
             key = self._read_value()
             if self._peek() != ":":
@@ -107,59 +122,79 @@ class JsonEventStream:
             return found.value
         return self._read_value()
 
-    def _read_event(self) -> list[Any]:
-        """Parse the event at the current position. The list is empty if it had to be skipped."""
+    def _read_event(self) -> None:
+        """Add the event at the current position to the batch, however it is written."""
         try:
-            return [self._read_value()]
+            fields = self._read_value()
         except (_SyntaxError, _TruncatedError):
             repaired = json_repair.read_event(self._text_ahead()) if self._is_trace else None
             if repaired is None:
                 raise
-        self._position += repaired.length
-        self.skipped_count += repaired.value is None
-        return [] if repaired.value is None else [repaired.value]
+            fields = repaired.value
+            self._position += repaired.length
+        if not self._is_trace and not (isinstance(fields, dict) and "ph" in fields):
+            raise self._not_a_trace_error()
+        self._is_trace = True
+        if isinstance(fields, dict):
+            self._batch.append(Event.from_dict(fields))
+        else:
+            self.skipped_count += 1
+
+    def _read_stretch(self) -> int:
+        """Add the events that follow to the batch, if they are strict JSON.
+
+        Returns how many characters had best be parsed one event at a time before the next try.
+        """
+        buffer = self._buffer
+        separator = _SEPARATOR.match(buffer, self._position)
+        assert separator is not None
+        start = separator.end()
+        if (event_start := _EVENT_START.match(buffer, start)) is None:
+            return 0
+        # To find where an event ends, assume that it is followed by what followed the last one.
+        boundary = "}" + separator[0] + event_start[0]
+        while end := buffer.rfind(boundary, start, start + self._stretch_length) + 1:
+            try:
+                self._batch += decode_events(f"[{buffer[start:end]}]")
+            except DECODE_ERRORS:
+                self._stretch_length = max((end - start) // 4, _SHORTEST_STRETCH)
+                if end - start <= _SHORTEST_STRETCH:
+                    return end - start
+            else:
+                self._position = end
+                break
+        self._stretch_length = min(2 * self._stretch_length, _CHUNK_LENGTH)
+        return 0
 
     def _text_ahead(self) -> str:
         if len(self._buffer) - self._position < _MAX_REPAIR_LENGTH:
             self._refill()
         return self._buffer[self._position : self._position + _MAX_REPAIR_LENGTH]
 
-    def _read_event_array(self) -> Iterator[list[Any]]:
+    def _read_event_array(self) -> Iterator[list[Event]]:
+        slow_length = 0
         while (next_char := self._peek()) and next_char != "]":
-            batch = self._read_event()
-            if not self._is_trace and not (isinstance(batch[0], dict) and "ph" in batch[0]):
-                raise self._not_a_trace_error()
-            self._is_trace = True
-            # Parsing all complete events in the buffer with one call is several times faster than
-            # parsing them one by one. To find where they end, assume that the separator after
-            # this event also separates the last two.
-            separator = _SEPARATOR.match(self._buffer, self._position)
-            assert separator is not None
-            last_brace = self._buffer.rfind("}" + separator[0] + "{", separator.end())
-            if last_brace > 0:
-                try:
-                    batch += _DECODER.decode(f"[{self._buffer[separator.end() : last_brace + 1]}]")
-                    self._position = last_brace + 1
-                except ValueError:
-                    # The guess was wrong, or the JSON is not strict. Parse this stretch one event
-                    # at a time, until the array ends or the buffer is refilled.
-                    buffer = self._buffer
-                    while (
-                        self._peek() not in ("]", "")
-                        and self._buffer is buffer
-                        and self._position < last_brace
-                    ):
-                        yield batch
-                        batch = self._read_event()
-            yield batch
+            start = self._position
+            self._read_event()
+            if self._position > start:  # It isn't if the buffer was refilled.
+                slow_length -= self._position - start
+            if slow_length <= 0:
+                slow_length = self._read_stretch()
+            if len(self._batch) >= _MIN_BATCH_SIZE:
+                yield self._batch
+                self._batch = []
         self._position += len(next_char)
 
     def _refill(self) -> bool:
         """Drop the parsed text from the buffer and read more. Return False at the file's end."""
-        data = self._file.read(max(1 << 20, len(self._buffer) - self._position))
+        data = self._file.read(max(_CHUNK_LENGTH, len(self._buffer) - self._position))
         if data:
-            self._first_line += self._buffer.count("\n", 0, self._position)
-            self._buffer = self._buffer[self._position :] + self._decode(data)
+            text = self._decode(data)
+            if self._is_utf8:  # NumPy counts several times as fast.
+                self._last_line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+            else:
+                self._last_line += text.count("\n")
+            self._buffer = self._buffer[self._position :] + text
             self._position = 0
         return bool(data)
 
@@ -176,7 +211,7 @@ class JsonEventStream:
         """Parse the JSON value at the current position, reading more of the file as needed."""
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._buffer, self._position)
+                value, end = json_repair.DECODER.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
                 # If the buffer ends inside a token, the parser fails up to a few characters before
                 # that end, or at the start of the string. An error anywhere else is real damage.

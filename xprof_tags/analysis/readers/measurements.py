@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xprof_tags._base import names
-from xprof_tags.analysis.model import NONE, Measurements, Notes, Process, Quantity, RunError
-from xprof_tags.analysis.readers.frameworks import Event, parse_id, to_nanoseconds
+from xprof_tags.analysis.model import (
+    NONE,
+    Measurements,
+    Notes,
+    Process,
+    Quantity,
+    RunError,
+    append_rows,
+)
+from xprof_tags.analysis.readers.events import (
+    Event,
+    arg_values,
+    threads_of,
+    to_floats,
+    to_nanoseconds,
+)
 
-LINE_NAMES = (names.MEASUREMENT, names.STEP_MEASUREMENT, names.NOTES, names.ERROR)
+if TYPE_CHECKING:
+    from xprof_tags.analysis.model import Ints
+
 #: The quantity that each key of a line's `args` holds.
 RANGE_KEYS = {
     "device_ns": Quantity.DEVICE_TIME,
@@ -30,9 +46,13 @@ _MEMORY_KINDS = ("allocator", "resident")
 _MAX_VALUE = 2**53
 
 
-def _time(nanoseconds: Any) -> int:
-    """Round a time as an event's `ts` is rounded, which loses digits after weeks of uptime."""
-    return to_nanoseconds(nanoseconds / 1000)
+def _times(nanoseconds: list[Any]) -> Ints:
+    """Round times as an event's `ts` is rounded, which loses digits after weeks of uptime."""
+    try:
+        microseconds = to_floats([time / 1000 for time in nanoseconds])
+    except (TypeError, OverflowError):
+        microseconds = to_floats(nanoseconds) / 1000
+    return to_nanoseconds(microseconds)
 
 
 class MeasurementLines:
@@ -46,38 +66,40 @@ class MeasurementLines:
         self._memory_from = NONE
         self._errors: list[RunError] = []
 
-    def add(self, event: Event) -> None:
-        name, args = event["name"], event["args"]
-        if name == names.NOTES:
-            self._add_notes(args)
-        elif name == names.ERROR:
-            self._add_error(args)
+    def add_values(self, name: str, lines: list[Event]) -> int:
+        """Add lines that all measure ranges, or all steps. Returns how many were malformed."""
+        if name == names.MEASUREMENT:
+            keys, rows, thread = RANGE_KEYS, self._of_ranges, threads_of(lines)
         else:
-            if name == names.MEASUREMENT:
-                keys, rows, thread = RANGE_KEYS, self._of_ranges, parse_id(event.get("tid"))
-            else:
-                keys, rows, thread = STEP_KEYS, self._of_steps, 0
-            start = _time(args["start_ns"])
-            for key, value in args.items():
-                if key in keys:
-                    if not -_MAX_VALUE < value < _MAX_VALUE:
-                        raise OverflowError("The value is out of range.")
-                    if value < 0 and key != "memory_net_bytes":
-                        raise ValueError("The value is negative.")
-                    rows[key].extend((thread, start, round(value)))
+            keys, rows, thread = STEP_KEYS, self._of_steps, np.zeros(len(lines), np.int64)
+        start_values, *columns = arg_values(lines, "start_ns", *keys)
+        start = _times(start_values)
+        is_malformed = start == NONE
+        for key, values in zip(keys, columns, strict=True):
+            missing_count = values.count(None)
+            if missing_count == len(values):
+                continue
+            value = to_floats(values)
+            lowest = -_MAX_VALUE + 1 if key == "memory_net_bytes" else 0
+            is_valid = (start != NONE) & (lowest <= value) & (value < _MAX_VALUE)
+            if is_valid.sum() + missing_count < len(values):
+                is_malformed |= ~is_valid & np.array([each is not None for each in values])
+            if is_valid.any():
+                rounded = np.rint(value[is_valid]).astype(np.int64)
+                append_rows(rows[key], thread[is_valid], start[is_valid], rounded)
+        return int(is_malformed.sum())
 
-    def _add_notes(self, args: Event) -> None:
+    def add_notes(self, args: dict[str, Any]) -> None:
         notes = self._notes
         notes.sync |= args.get("sync") is True
         # Work that is timed with events is asynchronous too, which matters if the times are lost.
         notes.asynchronous |= args.get("asynchronous") is True or args.get("device_time") is True
         if args.get("memory") in _MEMORY_KINDS:
-            changed_at = args.get("memory_from_ns")
-            memory_from = NONE if changed_at is None else _time(changed_at)
+            memory_from = int(_times([args.get("memory_from_ns")])[0])
             if memory_from >= self._memory_from:
                 notes.memory, self._memory_from = args["memory"], memory_from
 
-    def _add_error(self, args: Event) -> None:
+    def add_error(self, args: dict[str, Any]) -> None:
         step, path = args.get("step"), args.get("path")
         self._errors.append(
             RunError(
