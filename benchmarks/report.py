@@ -42,7 +42,9 @@ def compare(*commands):
     """Run the commands in turn, and return the median time and the peak memory of each."""
     rounds = [[measure(*command) for command in commands] for _ in range(options.rounds)]
     return [
-        Cost(statistics.median(each.seconds for each in costs), max(each.megabytes for each in costs))
+        Cost(
+            statistics.median(each.seconds for each in costs), max(each.megabytes for each in costs)
+        )
         for costs in zip(*rounds, strict=True)
     ]
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
+
+_BLOCK_LENGTH = 1 << 15
 
 
 def concatenate(arrays: list[Ints]) -> Ints:
@@ -19,31 +22,52 @@ def merge(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """Return the union of the intervals, as sorted intervals that do not overlap."""
     if not len(start):
         return start, end
-    order = np.argsort(start, kind="stable")
-    start, latest_end = start[order], np.maximum.accumulate(end[order])
+    if (start[1:] < start[:-1]).any():
+        order = np.argsort(start, kind="stable")
+        start, end = start[order], end[order]
+    latest_end = np.maximum.accumulate(end)
     gap_follows = start[1:] > latest_end[:-1]
     return start[np.r_[True, gap_follows]], latest_end[np.r_[gap_follows, True]]
+
+
+def _in_blocks(compute: Callable[[Ints], Ints], times: Ints) -> Ints:
+    """Apply an element-wise function piece by piece, which keeps its temporary arrays small."""
+    if len(times) <= _BLOCK_LENGTH:
+        return compute(times)
+    blocks = np.split(times, range(_BLOCK_LENGTH, len(times), _BLOCK_LENGTH))
+    return np.concatenate(list(map(compute, blocks)))
 
 
 def time_before(start: Ints, end: Ints, times: Ints) -> Ints:
     """For each of `times`, return the summed length of the intervals' parts before it."""
 
     def total_time_since(edges: Ints) -> Ints:
+        if (edges[1:] < edges[:-1]).any():
+            edges = np.sort(edges)
         # With times since the epoch these sums overflow, but their difference is still exact.
-        edges = np.sort(edges)
-        edges_passed = np.searchsorted(edges, times)
-        total: Ints = edges_passed * times - np.r_[0, np.cumsum(edges)][edges_passed]
-        return total
+        sums = np.zeros(len(edges) + 1, np.int64)
+        np.cumsum(edges, out=sums[1:])
+
+        def compute(block: Ints) -> Ints:
+            edges_passed = np.searchsorted(edges, block)
+            total: Ints = edges_passed * block - sums[edges_passed]
+            return total
+
+        return _in_blocks(compute, times)
 
     return total_time_since(start) - total_time_since(end)
 
 
 def disjoint_time_before(start: Ints, end: Ints, times: Ints) -> Ints:
     """Do what `time_before` does in half the time, for sorted intervals that do not overlap."""
-    started = np.searchsorted(start, times)
-    remaining = np.maximum(np.r_[np.iinfo(np.int64).min // 2, end][started] - times, 0)
-    elapsed: Ints = np.r_[0, np.cumsum(end - start)][started] - remaining
-    return elapsed
+    ends, sums = np.r_[np.iinfo(np.int64).min // 2, end], np.r_[0, np.cumsum(end - start)]
+
+    def compute(block: Ints) -> Ints:
+        started = np.searchsorted(start, block)
+        elapsed: Ints = sums[started] - np.maximum(ends[started] - block, 0)
+        return elapsed
+
+    return _in_blocks(compute, times)
 
 
 def time_in_bins(start: Ints, end: Ints, bin_start: Ints, bin_end: Ints) -> Ints:
@@ -61,8 +85,13 @@ def contain(start: Ints, end: Ints, times: Ints) -> Mask:
 
 def index_of(start: Ints, end: Ints, times: Ints) -> Ints:
     """Like `contain`, but return the index of each time's interval, or -1."""
-    last_started = np.searchsorted(start, times, "right") - 1
-    return np.where(times < np.r_[end, 0][last_started], last_started, -1)
+    ends = np.r_[end, 0]
+
+    def compute(block: Ints) -> Ints:
+        last_started = np.searchsorted(start, block, "right") - 1
+        return np.where(block < ends[last_started], last_started, -1)
+
+    return _in_blocks(compute, times)
 
 
 def sum_by_group(groups: Ints, values: Ints, group_count: int) -> Ints:

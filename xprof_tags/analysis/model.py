@@ -8,7 +8,8 @@ from __future__ import annotations
 import itertools
 import re
 from array import array
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -30,6 +31,7 @@ _EARLIEST_WALL_TIME_NS = 10**18
 
 #: Most of a worker's tables are empty, and there may be thousands of workers, so they share this.
 _EMPTY_COLUMN = np.zeros(0, np.int64)
+_MIN_REPEATED_LENGTH = 16
 
 T = TypeVar("T", bound="EventTable")
 
@@ -47,6 +49,11 @@ class TraceError(Exception):
         ...     print(error)
         missing.json: No such file or directory.
     """
+
+
+def _repeat(value: Any, count: int) -> Ints:
+    """Return a read-only column of one value, which takes no memory."""
+    return np.broadcast_to(np.int64(value), count)
 
 
 @dataclass
@@ -67,7 +74,15 @@ class EventTable:
         """Return the events that a mask, an index array or a slice selects."""
         if not len(self):
             return type(self)(*self.columns())
-        return type(self)(*(column[selector] for column in self.columns()))
+        start, *others = self.columns()
+        start = start[selector]
+        return type(self)(
+            start,
+            *(
+                _repeat(column[0], len(start)) if column.strides == (0,) else column[selector]
+                for column in others
+            ),
+        )
 
     @classmethod
     def from_rows(cls: type[T], flat_values: Any = ()) -> T:
@@ -85,7 +100,10 @@ class EventTable:
 
 @dataclass
 class Ranges(EventTable):
-    """Named events on the host: ranges, marks or a framework's operators."""
+    """Named events on the host: ranges, marks or a framework's operators.
+
+    `thread`, `color` and `is_async` may be read-only, since most often they hold a single value.
+    """
 
     #: An index into `Trace.names`.
     name: Ints
@@ -261,8 +279,8 @@ class Process:
 
 _TORCH_CALL_IDS = re.compile(r", (?:seq|op_id) = -?\d+")
 _MXNET_OPERATOR_ATTRIBUTES = re.compile(r"\{name=[^{}]*\}")
-#: Does what `names.split_step` does, for each line of a text.
-_STEP_AND_NAME = re.compile(r"^(?:Iter-(-?[0-9]{1,18})-)?(.*)$", re.MULTILINE)
+#: A line break and the `Iter-N-` after it, if there is one that `names.split_step` would find.
+_LINE_START = re.compile(r"\n(?:Iter-(-?[0-9]{1,18})-)?")
 _MAX_CACHED_TAGS = 50_000
 
 
@@ -308,26 +326,23 @@ class Names(list[str]):
 
     def add_tags(self, raw_names: list[str]) -> tuple[Ints, Ints]:
         """Do what `add_tag` does for many names, and return the indexes and the step numbers."""
-        distinct = list(dict.fromkeys(raw_names))
-        text = "\n".join(distinct)
-        if "Iter-" in text and text.count("\n") == len(distinct) - 1:
-            # `profile_tag` makes new names in each step, so caching them would be of no use.
-            numbers, plain_names = zip(*_STEP_AND_NAME.findall(text), strict=True)
-            index = _map(plain_names, lambda name: self.add_tag(f"Iter-0-{name}")[0])
-            step = _map(numbers, lambda number: int(number) if number else NONE)
-        else:
-            index, step = np.array(list(map(self.add_tag, distinct)), np.int64).reshape(-1, 2).T
-        if len(distinct) == len(raw_names):
-            return index, step
-        position_of = dict(zip(distinct, itertools.count()))
-        position = np.fromiter(map(position_of.__getitem__, raw_names), np.int64, len(raw_names))
-        return index[position], step[position]
+        text = "\n" + "\n".join(raw_names)
+        if "\nIter-" not in text or text.count("\n") != len(raw_names):
+            tags = _map_distinct(self.add_tag, raw_names).reshape(-1, 2)
+            return tags[:, 0], tags[:, 1]
+        # `profile_tag` makes new names in each step. Splitting them all at once is much faster.
+        parts = _LINE_START.split(text)
+        numbers, plain_names = parts[1::2], parts[2::2]
+        index = _map_distinct(lambda name: self.add_tag(f"Iter-0-{name}")[0], plain_names)
+        return index, _map_distinct(lambda number: int(number or NONE), numbers)
 
 
-def _map(texts: Sequence[str], convert: Callable[[str], int]) -> Ints:
-    """Convert each text, with one call for each distinct one."""
-    converted = {text: convert(text) for text in dict.fromkeys(texts)}
-    return np.fromiter(map(converted.__getitem__, texts), np.int64, len(texts))
+def _map_distinct(convert: Callable[[str], Any], texts: list[str]) -> Ints:
+    """Convert each text, with one call for each distinct one, in order of appearance."""
+    position_of: dict[str, int] = defaultdict(itertools.count().__next__)
+    position = np.fromiter(map(position_of.__getitem__, texts), np.int64, len(texts))
+    converted: Ints = np.array(list(map(convert, position_of)), np.int64)[position]
+    return converted
 
 
 @dataclass
@@ -355,6 +370,20 @@ class Trace:
             stats.calls += added.calls
             stats.self_ns += added.self_ns
             stats.total_ns += added.total_ns
+
+
+def _join(tables: list[Ranges]) -> Ranges:
+    """Copy tables into one. In a large one, columns that hold a single value are not stored."""
+    count = sum(map(len, tables))
+    columns = {}
+    for name in Ranges.__dataclass_fields__:
+        parts = [getattr(table, name) for table in tables if len(table)] or [_EMPTY_COLUMN]
+        may_repeat = count >= _MIN_REPEATED_LENGTH and name in ("thread", "color", "is_async")
+        if may_repeat and all((part == parts[0][0]).all() for part in parts):
+            columns[name] = _repeat(parts[0][0], count)
+        else:
+            columns[name] = np.concatenate(parts)
+    return Ranges(**columns)
 
 
 def append_rows(rows: array[int], *columns: Ints | int) -> None:
@@ -387,8 +416,7 @@ class ProcessBuilder:
 
     def finish(self, path: str, pid: int, epoch_offset: int = 0) -> Process:
         """Build the process. Adding `epoch_offset` turns its times into times since the epoch."""
-        columns = (table.columns() for table in (Ranges.from_rows(self.ranges), *self.range_tables))
-        ranges = Ranges(*map(np.concatenate, zip(*columns, strict=True)))
+        ranges = _join([Ranges.from_rows(self.ranges), *self.range_tables])
         self.ranges, self.range_tables = array("q"), []  # They were copied, so free the memory.
         operators = Ranges.from_rows(self.operators)
         process = Process(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from xprof_tags.analysis.model import Names, Trace, TraceError
-from xprof_tags.analysis.readers import chrome, cprofile, exports, file_names, nsys, runs, views
+from xprof_tags.analysis.readers import cprofile, exports, file_names, nsys, runs, views
 from xprof_tags.analysis.readers.files import NotATraceError, ProgressCallback, open_file
 
 
@@ -89,6 +89,9 @@ class _FileReader:
                 elif cprofile.recognizes(file.head):
                     cprofile.read(file, trace)
                 elif allow_export or not exports.recognizes(file.head):
+                    # Importing msgspec would add to the time of every other command and format.
+                    from xprof_tags.analysis.readers import chrome
+
                     chrome.read(file, trace)
                 else:
                     raise _ExportError

@@ -35,10 +35,9 @@ from xprof_tags.analysis.readers.events import (
 from xprof_tags.analysis.readers.files import InputFile
 from xprof_tags.analysis.readers.json_events import JsonEventStream
 from xprof_tags.analysis.readers.measurements import MeasurementLines
+from xprof_tags.analysis.readers.trace_format import FORMAT
 from xprof_tags.analysis.text import pluralize
 
-#: The newest format of the built-in trace that this release reads.
-FORMAT = 1
 #: `--format perfetto` writes these categories for display only. They are skipped with no warning.
 _DISPLAY_ONLY_CATEGORIES = ("cpu_op", "gpu")
 _OWN_CATEGORIES = ("user", names.DOMAIN)

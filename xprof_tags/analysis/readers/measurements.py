@@ -14,7 +14,6 @@ from xprof_tags.analysis.model import (
     Measurements,
     Notes,
     Process,
-    Quantity,
     RunError,
     append_rows,
 )
@@ -25,22 +24,11 @@ from xprof_tags.analysis.readers.events import (
     to_floats,
     to_nanoseconds,
 )
+from xprof_tags.analysis.readers.trace_format import RANGE_KEYS, STEP_KEYS
 
 if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints
 
-#: The quantity that each key of a line's `args` holds.
-RANGE_KEYS = {
-    "device_ns": Quantity.DEVICE_TIME,
-    "memory_net_bytes": Quantity.MEMORY_NET,
-    "memory_peak_bytes": Quantity.MEMORY_PEAK,
-}
-STEP_KEYS = {
-    "device_ns": Quantity.STEP_DEVICE_TIME,
-    "memory_bytes": Quantity.STEP_MEMORY,
-    "cpu_ns": Quantity.STEP_CPU_TIME,
-    "run_queue_ns": Quantity.STEP_RUN_QUEUE_WAIT,
-}
 _MEMORY_KINDS = ("allocator", "resident")
 #: Larger values are damage, and their sums would be inexact.
 _MAX_VALUE = 2**53
@@ -115,7 +103,8 @@ class MeasurementLines:
         for keys, collected in ((RANGE_KEYS, self._of_ranges), (STEP_KEYS, self._of_steps)):
             for key, flat in collected.items():
                 rows = np.asarray(flat, np.int64).reshape(-1, 3)
-                if keys[key].is_memory:
+                if keys[key].is_memory and self._memory_from != NONE:
                     rows = rows[rows[:, 1] >= self._memory_from]
                 thread, start, value = rows.T
-                process.measurements[keys[key]] = Measurements(thread, start + epoch_offset, value)
+                start += epoch_offset
+                process.measurements[keys[key]] = Measurements(thread, start, value)

@@ -12,8 +12,9 @@ import shlex
 import sqlite3
 import subprocess
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import closing
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache, partial, reduce
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -96,6 +97,22 @@ def _export_to_sqlite(report_path: str, display_path: str) -> Path:
 def _distinct(values: Any) -> set[int]:
     """Return an array's distinct values. This is fast when equal values are adjacent."""
     return {*values[:1].tolist(), *values[1:][values[1:] != values[:-1]].tolist()}
+
+
+def _is_among(values: Any, wanted: Collection[int]) -> Any:
+    """Do what `np.isin` does, which is several times as slow when few values are wanted."""
+    if len(wanted) > 8:
+        return np.isin(values, list(wanted))
+    return reduce(np.logical_or, (values == each for each in wanted), np.zeros(len(values), bool))
+
+
+def _unique_with_positions(values: Any) -> tuple[Any, Any]:
+    """Do what `np.unique` does with `return_inverse`, with no sort if the values are close."""
+    lowest = int(values.min())
+    if int(values.max()) - lowest > len(values):
+        return np.unique(values, return_inverse=True)
+    is_present = np.bincount(values - lowest) > 0
+    return np.flatnonzero(is_present) + lowest, (np.cumsum(is_present) - 1)[values - lowest]
 
 
 class _ExportReader:
@@ -192,7 +209,8 @@ class _ExportReader:
             f"SELECT eventType, (globalTid >> 24 & {_ID_MASK}) << 32 | {domain_id}, "
             f"{column('text', 'NULL')}, {column('textId', -1)}, start, {column('end', -1)}, "
             f"globalTid, {column('int64Value', 0)}, {column('category', 0)} FROM {_NVTX_TABLE} "
-            f"WHERE {domain_id} != 0 "
+            # The first condition only saves time: SQLite then skips most rows' later columns.
+            f"WHERE eventType != {_PUSH_POP_RANGE} AND {domain_id} != 0 "
             f"AND eventType IN ({_DOMAIN_CREATE}, {_MARK}, {_START_END_RANGE})"
         ).fetchall()
         library_domains = {
@@ -246,8 +264,8 @@ class _ExportReader:
             f"CASE WHEN {text} IS NULL THEN {column('textId', -1)} ELSE {_INLINE_TEXT} END",
         )
         where = (
-            f"eventType IN ({_MARK}, {_PUSH_POP_RANGE}, {_START_END_RANGE}) "
-            "AND start + globalTid IS NOT NULL"
+            f"(eventType = {_PUSH_POP_RANGE} OR eventType IN ({_MARK}, {_START_END_RANGE})) "
+            "AND start IS NOT NULL AND globalTid IS NOT NULL"
         )
         for columns, texts in self._db.batches(_NVTX_TABLE, integers, where, text):
             start, duration, global_tid, packed, string_id = columns
@@ -262,10 +280,10 @@ class _ExportReader:
                 thread=global_tid & _ID_MASK,
                 name=name,
                 step=step,
-                color=np.where(np.isin(color, _DEFAULT_COLORS), NONE, color & 0xFFFFFF),
+                color=np.where(_is_among(color, _DEFAULT_COLORS), NONE, color & 0xFFFFFF),
                 is_async=(event_type == _START_END_RANGE).astype(np.int64),
             )
-            is_user_event = ~np.isin(pids << 32 | domain_id, list(library_domains()))
+            is_user_event = ~_is_among(pids << 32 | domain_id, library_domains())
             is_ended_range = ~is_mark & (duration >= 0) & (events.end <= self._capture_end)
             self._unended_count += int((is_user_event & ~is_mark & ~is_ended_range).sum())
             for pid in _distinct(pids[is_user_event]):
@@ -279,7 +297,7 @@ class _ExportReader:
 
         The events whose string id is `_INLINE_TEXT` take their names from `texts`, in order.
         """
-        distinct_ids, position = np.unique(string_ids, return_inverse=True)
+        distinct_ids, position = _unique_with_positions(string_ids)
         text_positions = {
             text: index for index, text in enumerate(dict.fromkeys(texts), len(distinct_ids))
         }
@@ -329,7 +347,7 @@ class _ExportReader:
 
     def _kernel_names(self, string_ids: Any) -> Any:
         """Return each kernel's index into the trace's names."""
-        distinct_ids, position = np.unique(string_ids, return_inverse=True)
+        distinct_ids, position = _unique_with_positions(string_ids)
         indexes = [
             self._trace.names.add(self._string(string_id).removeprefix("void "))
             for string_id in distinct_ids.tolist()

@@ -10,9 +10,8 @@ from typing import Any, TextIO
 from xprof_tags._base.names import DOMAIN, ERROR, MEASUREMENT, NOTES, STEP, STEP_MEASUREMENT, WINDOW
 from xprof_tags.analysis.attribution import CUDA_GRAPH
 from xprof_tags.analysis.model import NONE, EventTable, Names
-from xprof_tags.analysis.readers.chrome import FORMAT
 from xprof_tags.analysis.readers.exports import MARKER
-from xprof_tags.analysis.readers.measurements import RANGE_KEYS, STEP_KEYS
+from xprof_tags.analysis.readers.trace_format import FORMAT, RANGE_KEYS, STEP_KEYS
 from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.summary import Summary
 from xprof_tags.analysis.timeline import Timeline
