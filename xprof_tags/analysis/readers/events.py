@@ -100,22 +100,24 @@ def group_by_kind(
 
 
 @cache
-def _args_decoder(keys: tuple[str, ...]) -> tuple[Callable[[bytes], list[Any]], list[str]]:
+def _args_decoder(
+    keys: tuple[str, ...], default: Any
+) -> tuple[Callable[[bytes], list[Any]], list[str]]:
     """Return a parser for a list of `args` objects, and the attribute that each key gets."""
     key_of_field = {f"field_{index}": key for index, key in enumerate(keys)}
-    fields: Any = [(field, Any, None) for field in key_of_field]
+    fields: Any = [(field, Any, default) for field in key_of_field]
     args: Any = msgspec.defstruct("Args", fields, rename=key_of_field, gc=False)
     return msgspec.json.Decoder(list[args]).decode, list(key_of_field)
 
 
-def arg_values(events: list[Event], *keys: str) -> list[list[Any]]:
-    """For each key, return its value in each event's `args`, or None where it has none."""
-    decode, fields = _args_decoder(keys)
+def arg_values(events: list[Event], *keys: str, default: Any = None) -> list[list[Any]]:
+    """For each key, return its value in each event's `args`, or the default."""
+    decode, fields = _args_decoder(keys, default)
     try:
         parsed = decode(b"[%b]" % b",".join([event.args for event in events]))
     except DECODE_ERRORS:  # Some are no objects, or not strict JSON.
         objects = [_args_or_nothing(event) for event in events]
-        return [[args.get(key) for args in objects] for key in keys]
+        return [[args.get(key, default) for args in objects] for key in keys]
     return [list(map(attrgetter(field), parsed)) for field in fields]
 
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _MEMORY_KINDS = ("allocator", "resident")
 #: Larger values are damage, and their sums would be inexact.
 _MAX_VALUE = 2**53
+#: Stands for a key that a line doesn't have, which is no damage.
+_MISSING = float("nan")
 
 
 def _times(nanoseconds: list[Any]) -> Ints:
@@ -60,18 +62,21 @@ class MeasurementLines:
             keys, rows, thread = RANGE_KEYS, self._of_ranges, threads_of(lines)
         else:
             keys, rows, thread = STEP_KEYS, self._of_steps, np.zeros(len(lines), np.int64)
-        start_values, *columns = arg_values(lines, "start_ns", *keys)
+        start_values, *columns = arg_values(lines, "start_ns", *keys, default=_MISSING)
         start = _times(start_values)
         is_malformed = start == NONE
         for key, values in zip(keys, columns, strict=True):
-            missing_count = values.count(None)
+            missing_count = values.count(_MISSING)
             if missing_count == len(values):
                 continue
-            value = to_floats(values)
+            numbers = values
+            if not set(map(type, values)) <= {int, float}:
+                numbers = [each if type(each) in (int, float) else np.nan for each in values]
+            value = to_floats(numbers)
             lowest = -_MAX_VALUE + 1 if key == "memory_net_bytes" else 0
             is_valid = (start != NONE) & (lowest <= value) & (value < _MAX_VALUE)
             if is_valid.sum() + missing_count < len(values):
-                is_malformed |= ~is_valid & np.array([each is not None for each in values])
+                is_malformed |= ~is_valid & np.array([each is not _MISSING for each in values])
             if is_valid.any():
                 rounded = np.rint(value[is_valid]).astype(np.int64)
                 append_rows(rows[key], thread[is_valid], start[is_valid], rounded)
