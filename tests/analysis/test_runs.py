@@ -129,6 +129,10 @@ FOLDERS = {
         [window(5 * n, 1, command=f"python train.py --lr {n}")] for n in (0, 1)
     ],
     "containers with one pid on two machines": lambda: [[window(9, 1, boot=-99)], [window(15, 1)]],
+    "containers that only their tokens tell apart": lambda: [
+        [window(at + n, 1, process_token=token) for n in (0, 3)]
+        for at, token in ((0, "a"), (9, "b"))
+    ],
     "a container that was killed and restarted": lambda: [
         [window(0, 1, closed=False)],
         [window(5, 1)],

@@ -255,6 +255,8 @@ class Process:
     has_header: bool = False
     #: When the machine's monotonic clock began, if known. It tells apart hosts with one name.
     boot_time: int | None = None
+    #: A random text from the header, if it has one. It tells apart processes with one pid.
+    token: str | None = None
     #: When its windows began and ended or, without windows, its events. It is 0, 0 with neither.
     span: tuple[int, int] = (0, 0)
 

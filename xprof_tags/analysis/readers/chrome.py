@@ -211,6 +211,7 @@ class _EventCollector:
             host=names.text(header["host"]) or None,
             backend=names.text(header["backend"]) or None,
             command=names.text(header.get("command", "")) or None,
+            token=names.text(header.get("process_token", "")) or None,
             has_rank=True,
             has_header=True,
         )

@@ -60,6 +60,8 @@ class Trainer:
 
 def _follows(previous: Process, view: Process) -> bool:
     """Whether one process can have recorded these two windows, one after the other."""
+    if previous.token and view.token:
+        return previous.token == view.token
     if previous.command != view.command or (previous.cut_short and previous.has_header):
         return False
     if abs((previous.boot_time or 0) - (view.boot_time or 0)) > _BOOT_TIME_SLACK_NS:
