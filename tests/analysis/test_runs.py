@@ -24,7 +24,7 @@ def name_of(at, rank, pid, role="", host="node1", suffix=".trace.json"):
     return f"{stamp}-rank{rank}{role}-{host}-{pid}-1{suffix}"
 
 
-def window(at, pid, rank=0, folder="", seconds=2, closed=True, boot=0, **header):
+def window(at, pid, rank=0, folder="", seconds=2, closed=True, boot=0, first_step=0, **header):
     """Write a window that opens `at` seconds after BOOT, with one range named after its pid."""
     header = {"format": 1, "rank": rank, "host": "node1", "backend": "nvtx"} | header
     header = {"worker": False, "command": "python train.py", **header}
@@ -32,7 +32,7 @@ def window(at, pid, rank=0, folder="", seconds=2, closed=True, boot=0, **header)
     start, end = (at - boot) * 1000, (at - boot + seconds) * 1000
     events = [{"ph": "M", "name": "xprof_tags", "args": header}, *span(f"pid {pid}", start, end)]
     if not header["worker"]:
-        events += step(0, start, end)
+        events += step(first_step, start, end)
         events += overlapping("window", start, end, "xprof_tags") if closed else []
     role = "-worker" if header["worker"] else ""
     path = Path("out", folder, name_of(at, rank, pid, role, header["host"]))
@@ -88,6 +88,9 @@ FOLDERS = {
             for file in (window(n * HOUR, 7), worker(n * HOUR, 20 + n), cprofile(n * HOUR + 2, 7))
         ]
     ],
+    "a fork that goes on with the loop": lambda: [[window(0, 7), window(1, 8, first_step=4)]],
+    "forks that train at once": lambda: [[window(0, pid, process_token="a") for pid in (7, 8, 9)]],
+    "one command started twice at once": lambda: [[window(0, 7)], [window(1, 8)]],
     "a copy in another folder": lambda: [[window(0, 7), window(0, 7, folder="copy")]],
     "a framework's own traces of one process": lambda: [[foreign(0, 7), foreign(HOUR, 7)]],
     "a framework's own traces of two ranks": lambda: [[foreign(0, 7), foreign(1, 8)]],

@@ -11,7 +11,7 @@ process for each rank:
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import datetime
 
@@ -123,13 +123,17 @@ def describe_paths(found: list[Run]) -> str:
 
 def _list_runs(found: list[Run]) -> str:
     newest = found[::-1][:_MAX_RUNS_NAMED]
-    entries = [f"({number}) {_describe(run)}" for number, run in enumerate(newest, 1)]
+    runs_in = Counter(folder for run in found for folder in run.folders)
+    entries = [
+        f"({number}) {_describe(run, shares_folder=max(map(runs_in.__getitem__, run.folders)) > 1)}"
+        for number, run in enumerate(newest, 1)
+    ]
     if len(found) > len(newest):
         entries.append(f"and {pluralize(len(found) - len(newest), 'older run')}")
     return "; ".join(entries)
 
 
-def _describe(run: Run) -> str:
+def _describe(run: Run, shares_folder: bool) -> str:
     """Describe a run, as in: 2025-03-01 14:02:11 on node1, `python train.py`, 2 ranks, in out."""
     processes = [trainer.first for trainer in run.trainers]
     hosts = list(dict.fromkeys(process.host for process in processes if process.host))
@@ -146,7 +150,7 @@ def _describe(run: Run) -> str:
     text += f", {len(run.ranks)} ranks" if len(run.ranks) > 1 else f", pid {processes[0].pid}"
     paths = [file.files[0] for file in run.files]
     folders = list(dict.fromkeys(os.path.dirname(path) or "." for path in paths))
-    text += f", in {paths[0] if len(paths) == 1 else folders[0]}"
+    text += f", in {paths[0] if shares_folder and len(paths) == 1 else folders[0]}"
     if len(folders) > 1:
         text += f" and {pluralize(len(folders) - 1, 'other folder')}"
     return text

@@ -60,7 +60,8 @@ def assemble(trainers: list[Trainer]) -> list[Run]:
 
 
 def _known_parts(trainers: list[Trainer]) -> list[Run]:
-    """Group the processes that are surely of one job: they share a file, or a folder of `run`."""
+    """Group the processes that share a file or a folder of `run`, and a parent with its forks."""
+    trainers = sorted(trainers, key=lambda trainer: trainer.span[0])
     leaders = list(range(len(trainers)))
 
     def leader(index: int) -> int:
@@ -69,7 +70,15 @@ def _known_parts(trainers: list[Trainer]) -> list[Run]:
         return index
 
     first_in: dict[str, int] = {}
+    last_alike: dict[tuple[object, ...], int] = {}
     for index, trainer in enumerate(trainers):
+        view = trainer.first
+        likeness = (view.host, view.command, view.token, view.rank, min(trainer.folders))
+        parent = last_alike.get(likeness)
+        if parent is not None and _is_forked_from(trainer, trainers[parent]):
+            leaders[index] = leader(parent)
+        else:
+            last_alike[likeness] = index
         paths = [file.files[0] for file in trainer.files]
         for place in (*paths, *filter(file_names.is_run_folder, trainer.folders)):
             leaders[leader(index)] = leader(first_in.setdefault(place, index))
@@ -77,6 +86,17 @@ def _known_parts(trainers: list[Trainer]) -> list[Run]:
     for index, trainer in enumerate(trainers):
         groups[leader(index)].append(trainer)
     return [Run(group) for group in groups.values()]
+
+
+def _is_forked_from(child: Trainer, parent: Trainer) -> bool:
+    """Whether a process with the same host, command and token joined its parent's training."""
+    one, other = parent.first, child.first
+    if not one.has_header or one.pid == other.pid or gap_ns(parent.span, child.span):
+        return False
+    if one.token:
+        return True
+    # A second job would begin with the same step as the first.
+    return len(one.steps) > 0 and one.steps.number.min() < other.steps.number.min(initial=2**62)
 
 
 def _join_nearest(parts: list[Run], runs: list[Run]) -> list[Run]:
