@@ -18,7 +18,9 @@ def of_ranges(process: Process, quantity: Quantity, ranges: Ranges, is_eligible:
     if (table := process.measurements.get(quantity)) is not None:
         for thread in np.unique(table.thread).tolist():
             selected = is_eligible & (ranges.thread == thread)
-            of_thread = Measurements(*(column[table.thread == thread] for column in table))
+            of_thread = table
+            if not (is_of_thread := table.thread == thread).all():
+                of_thread = Measurements(*(column[is_of_thread] for column in table))
             values[selected] = _look_up(of_thread, quantity, ranges.start[selected])
     return values
 

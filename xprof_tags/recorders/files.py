@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 
 FORMAT = 1
 _COMMAND_LIMIT = 2000
+#: Containers can repeat a host name and a pid. The report then tells their runs apart by this.
+_PROCESS_TOKEN = os.urandom(4).hex()
 
 
 class WrittenFiles:
@@ -48,6 +50,7 @@ def header(rank: int, backend: str, offset: int, *, worker: bool = False) -> dic
         "worker": worker,
         "epoch_offset_ns": offset,
         "command": _command(),
+        "process_token": _PROCESS_TOKEN,
     }
 
 

@@ -92,6 +92,9 @@ def _extra_time_of_stalls(rank: Rank) -> Ints:
     for part in filter(len, np.split(np.arange(len(step_ns)), find_slow_stretch(step_ns) or [])):
         # On a long ramp, only the steps nearby say what is usual.
         for near in np.array_split(part, max(len(part) // 50, 1)):
+            shortest_ns, longest_ns = own_ns[near].min(), own_ns[near].max()
+            if longest_ns <= max(_STALL_RATIO * shortest_ns, shortest_ns + 5 * MIN_COST_NS):
+                continue  # This saves the medians, which are slow in a long run.
             usual_ns = np.median(own_ns[near])
             noise_ns = 8 * slow_steps.spread(own_ns[near])
             least_ns = max((_STALL_RATIO - 1) * usual_ns, noise_ns, 5 * MIN_COST_NS)

@@ -157,11 +157,10 @@ def _find_segments(nested: NestedTimeline) -> tuple[Ints, list[_Kind]]:
     ]
     # Pack the step or the segment and the name into one integer, to find the distinct pairs.
     name_count = len(timeline.names)
-    pairs, pair_index = np.unique(step * name_count + name, return_inverse=True)
-    step, name = np.divmod(pairs, name_count)
-    phase_ns = np.bincount(pair_index, phase_ns)
-    pairs, pair_index = np.unique(segment_of_step[step] * name_count + name, return_inverse=True)
-    counts, totals = np.bincount(pair_index), np.bincount(pair_index, phase_ns)
+    pair_of_range = segment_of_step[step] * name_count + name
+    step, name = np.divmod(np.unique(step * name_count + name, return_counts=True)[0], name_count)
+    pairs, counts = np.unique(segment_of_step[step] * name_count + name, return_counts=True)
+    totals = np.bincount(np.searchsorted(pairs, pair_of_range), phase_ns)
     for pair, count, total_ns in zip(pairs.tolist(), counts.tolist(), totals.tolist(), strict=True):
         segment, tag = divmod(pair, name_count)
         segments[segment].steps_with[tag], segments[segment].phase_ns[tag] = count, int(total_ns)
