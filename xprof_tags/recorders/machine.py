@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
+from contextlib import suppress
+
+from xprof_tags._base.stack import thread
 
 _SAMPLE_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
+#: Holds a thread's time on a CPU, its time in the run queue, and how often it has run.
+_SCHEDULER_FILE = "/proc/thread-self/schedstat"
 
 
 def _preemptions() -> int:
@@ -44,3 +50,48 @@ class MachineGauge:
             "cores_used": round((time.process_time_ns() - cpu) / wall, 3),
             "preemptions_per_s": round((_preemptions() - preemptions) * 1e9 / wall, 1),
         }
+
+
+class SchedulerClock:
+    """Measures how long a step's thread ran, and how long it waited for a CPU. Linux only.
+
+    The kernel updates this CPU time at its ticks, so one step's may be off by a few milliseconds,
+    which the next step makes up for. `time.thread_time` is exact, but it makes the scheduler check
+    the time slice. On a busy machine that moves the thread's waits to the gaps between steps.
+    """
+
+    def __init__(self) -> None:
+        self._file: int | None = None
+        self._thread_id: int | None = None
+        self._at_begin: tuple[int, int] | None = None
+
+    def begin_step(self) -> None:
+        if thread.id != self._thread_id:
+            self.close()
+            self._thread_id = thread.id
+            with suppress(OSError):
+                self._file = os.open(_SCHEDULER_FILE, os.O_RDONLY)
+        self._at_begin = self._read()
+
+    def end_step(self) -> dict[str, int] | None:
+        """Return the values of the thread that began the step, whichever thread ends it."""
+        begin, self._at_begin = self._at_begin, None
+        if begin is None or (end := self._read()) is None or end[0] < begin[0] or end[1] < begin[1]:
+            return None
+        return {"cpu_ns": end[0] - begin[0], "run_queue_ns": end[1] - begin[1]}
+
+    def close(self) -> None:
+        file, self._file, self._thread_id = self._file, None, None
+        if file is not None:
+            with suppress(OSError):
+                os.close(file)
+
+    def _read(self) -> tuple[int, int] | None:
+        if self._file is None:
+            return None
+        try:
+            cpu_ns, run_queue_ns, run_count = map(int, os.pread(self._file, 128, 0).split()[:3])
+        except (OSError, ValueError):  # The thread has ended, or a sandbox has another format.
+            return None
+        # A kernel that doesn't keep these statistics reports zeros.
+        return (cpu_ns, run_queue_ns) if run_count else None

@@ -20,7 +20,7 @@ from xprof_tags._base.stack import thread
 from xprof_tags.backend import Backend
 from xprof_tags.recorders import files, trace_lines
 from xprof_tags.recorders.base import OpenRange, Recorder, RecorderContext
-from xprof_tags.recorders.machine import MachineGauge
+from xprof_tags.recorders.machine import MachineGauge, SchedulerClock
 from xprof_tags.recorders.measurements import MakeMeter, Meter
 from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
 
@@ -51,6 +51,7 @@ class TraceRecorder(Recorder):
         self._step = (0, 0, 0)  # its number, thread and start
         self._window_start = (thread.id, time.perf_counter_ns())
         self._gauge = MachineGauge()
+        self._scheduler = SchedulerClock()
         offset = time.time_ns() - time.perf_counter_ns()
         self._header = files.header(context.rank, context.backend.name, offset, worker=in_worker)
         self._write("[\n" + self._metadata(names.DOMAIN, self._header))
@@ -124,6 +125,7 @@ class TraceRecorder(Recorder):
 
     def begin_step(self, step: int) -> None:
         self._step_meter_tokens = self._begin_meters()
+        self._scheduler.begin_step()
         self._step = (step, thread.id, self._now())
 
     def end_step(self, discarded: bool) -> None:
@@ -134,6 +136,8 @@ class TraceRecorder(Recorder):
         lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, self._now(), args)
         self._other_lines.append(lines)
         attach = partial(self._attach, names.STEP_MEASUREMENT, thread_id, start)
+        if scheduler_times := self._scheduler.end_step():
+            attach(scheduler_times)
         while self._step_meter_tokens:
             meter, meter_token = self._step_meter_tokens.pop()
             meter.end_step(meter_token, attach)
@@ -147,6 +151,7 @@ class TraceRecorder(Recorder):
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         now = self._now()
+        self._scheduler.close()
         self._note_if_asynchronous()
         for meter in self._meters:
             meter.close()
@@ -177,6 +182,7 @@ class TraceRecorder(Recorder):
     def forget_after_fork(self) -> None:
         for meter in self._meters:
             meter.forget_after_fork()
+        self._scheduler.close()
         self._close_file()
 
     def _metadata(self, name: str, args: object, thread_id: int | None = None) -> str:
