@@ -1,48 +1,107 @@
-"""How often `diff` cries wolf on this machine, and how often it finds a planted 30% slowdown.
+"""How often `diff --fail-slower 10%` fails on identical code, and how often it finds a slowdown.
 
-    python benchmarks/verdicts.py
+    python benchmarks/verdicts.py [--rounds N] [--kinds KIND ...] [--keep FOLDER]
 
-Half of the runs share the machine with one spinning process for each core.
+It takes about 6 minutes, and needs a machine that is otherwise quiet. For the busy runs it starts
+one spinning process for each core. Every run is compared with every other, so the pairs share
+runs, and are not independent trials.
 """
 
+import argparse
 import contextlib
-import io
 import itertools
-import json
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from xprof_tags.cli import main
+from xprof_tags.analysis import diff, readers
+from xprof_tags.analysis.steps import StepSelection
+from xprof_tags.analysis.summary import summarize
 
-RUNS = 6
 JOB = Path(__file__).with_name("verdicts_job.py")
+KINDS = ("waiting", "computing", "mixed")
+THRESHOLD = 0.1
+#: The runs of one round, by the machine's state. `verdicts_job.py` defines the changes.
+ROUND = {
+    "quiet": ("none", "tag-30%", "none", "tag-30%", "none"),
+    "busy": ("none", "tag-3x", "none", "step-3x"),
+}
 
 
-def slower(before, after):
-    with (
-        contextlib.redirect_stdout(io.StringIO()) as out,
-        contextlib.redirect_stderr(io.StringIO()),
-    ):
-        main(["diff", before, after, "--format", "json"])
-    return {tag["name"] for tag in json.loads(out.getvalue())["tags"] if tag["verdict"] == "slower"}
+@contextlib.contextmanager
+def busy_machine():
+    """Keep every core busy. The processes also stop if this one is killed."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10000))"
+    with contextlib.ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", spin]))
+            stack.callback(process.kill)
+        yield
 
 
-for kind, busy in itertools.product(("waiting", "computing"), (False, True)):
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        for _ in range(os.cpu_count() * busy):
-            hog = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
-            stack.callback(hog.kill)
-        for number, factor in itertools.product(range(RUNS), ("1", "1.3")):
-            folder = f"{scratch}/{factor}-{number}"
-            subprocess.run([sys.executable, JOB, kind, factor, folder], check=True)
-        stack.close()
-        same, planted = ([f"{scratch}/{f}-{n}" for n in range(RUNS)] for f in ("1", "1.3"))
-        false = [bool(slower(*pair)) for pair in itertools.permutations(same, 2)]
-        found = ["forward" in slower(*pair) for pair in itertools.product(same, planted)]
-    print(
-        f"{kind}, {'busy' if busy else 'quiet'}: false alarms in {sum(false)} of {len(false)} "
-        f"pairs, the slowdown found in {sum(found)} of {len(found)}"
-    )
+def record(folder, kinds, rounds):
+    """Record the runs that the folder lacks. The rounds spread each kind of run over time."""
+    for number, (state, changes) in itertools.product(range(rounds), ROUND.items()):
+        with busy_machine() if state == "busy" else contextlib.nullcontext():
+            for (index, change), kind in itertools.product(enumerate(changes), kinds):
+                output = folder / kind / state / change / f"{number}-{index}"
+                if not output.exists():
+                    subprocess.run([sys.executable, JOB, kind, change, output], check=True)
+
+
+def read(folder):
+    return [summarize(readers.read([str(run)]), StepSelection()) for run in folder.iterdir()]
+
+
+def fails_gate(result):
+    step_is_slower = diff.is_slower_than(result["step"], THRESHOLD)
+    return step_is_slower or bool(diff.paths_slower_than(result, THRESHOLD))
+
+
+def names_forward(result):
+    return "forward" in diff.paths_slower_than(result, THRESHOLD)
+
+
+def print_rate(title, befores, afters, counts, *, at_most=1, at_least=0):
+    pairs = [pair for pair in itertools.product(befores, afters) if pair[0] is not pair[1]]
+    count = sum(counts(diff.compare(*pair)) for pair in pairs)
+    rate = count / len(pairs)
+    target = f"at least {at_least:.0%}" if at_least else f"at most {at_most:.0%}"
+    outcome = "met" if at_least <= rate <= at_most else "MISSED"
+    print(f"  {title:<42}{count:>4} of {len(pairs):<4}{rate:>7.1%}  {target}: {outcome}")
+
+
+def report(folder):
+    quiet, busy = read(folder / "quiet/none"), read(folder / "busy/none")
+    print(f"{folder.name} steps")
+    print_rate("false failures, quiet", quiet, quiet, fails_gate, at_most=0.01)
+    print_rate("false failures, busy", busy, busy, fails_gate, at_most=0.01)
+    print_rate("false failures, quiet then busy", quiet, busy, fails_gate, at_most=0.01)
+    print_rate("false failures, busy then quiet", busy, quiet, fails_gate, at_most=0.01)
+    for what in ("step", "tag"):
+        slow = read(folder / f"busy/{what}-3x")
+        for state, baselines in (("busy", busy), ("quiet then busy", quiet)):
+            print_rate(
+                f"threefold {what} found, {state}", baselines, slow, fails_gate, at_least=0.95
+            )
+    slow = read(folder / "quiet/tag-30%")
+    print_rate("30% found in its tag, quiet", quiet, slow, names_forward, at_least=0.8)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=6, help="each takes about a minute")
+    parser.add_argument("--kinds", nargs="+", choices=(*KINDS, "workers"), default=KINDS)
+    parser.add_argument("--keep", metavar="FOLDER", help="store the runs there, and reuse them")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(arguments.keep or scratch)
+        record(folder, arguments.kinds, arguments.rounds)
+        for kind in arguments.kinds:
+            report(folder / kind)
+
+
+if __name__ == "__main__":
+    main()

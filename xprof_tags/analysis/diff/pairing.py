@@ -1,0 +1,120 @@
+"""Decides which ranks and rows of two runs are compared with each other."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from xprof_tags.analysis.rank import Rank
+from xprof_tags.analysis.rows import Row
+from xprof_tags.analysis.summary import Summary
+
+#: What `annotate_layers` calls a model by default: its class, with a suffix in the backward pass.
+_CLASS_NAME = re.compile(r"_?([A-Z]\w*)(\.backward)?")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z][a-z]*|\d+")
+#: A range with such children is a part of the loop, and not a model.
+_PHASE_NAMES = frozenset({"data", "forward", "backward", "optimizer"})
+
+
+class RankPair(NamedTuple):
+    before: Rank | None
+    after: Rank | None
+
+
+class RowPair(NamedTuple):
+    before: Row | None
+    after: Row | None
+
+
+def pair_ranks(before: Summary, after: Summary) -> list[RankPair]:
+    """Pair ranks by number. Two runs of one rank each are paired whatever their numbers."""
+    if len(before.ranks) == len(after.ranks) == 1:
+        return [RankPair(before.ranks[0], after.ranks[0])]
+    first, second = ({rank.number: rank for rank in run.ranks} for run in (before, after))
+    return [RankPair(first.get(number), second.get(number)) for number in sorted(first | second)]
+
+
+def pair_rows(ranks: RankPair) -> list[RowPair]:
+    """Pair the rows by path, and return them in depth-first order with the workers' last."""
+    before, after = _Tree(ranks.before), _Tree(ranks.after)
+    frameworks_differ = before.backend != after.backend
+
+    def pair_siblings(old: dict[str, Row], new: dict[str, Row]) -> list[RowPair]:
+        old_models = [row for name, row in old.items() if name not in new and _is_class(name)]
+        new_models = [row for name, row in new.items() if name not in old and _is_class(name)]
+        matches = [
+            (first.name, second.name)
+            for first in old_models
+            for second in new_models
+            if _are_one_model(before.model(first), after.model(second), frameworks_differ)
+        ]
+        old_name_of = {name: name for name in new if name in old} | _unambiguous(matches)
+        unpaired = dict(old)
+        pairs = [
+            RowPair(unpaired.pop(old_name_of[name]) if name in old_name_of else None, row)
+            for name, row in new.items()
+        ]
+        return pairs + [RowPair(row, None) for row in unpaired.values()]
+
+    ordered = []
+    for worker in (False, True):
+        stack = pair_siblings(before.roots[worker], after.roots[worker])[::-1]
+        while stack:
+            pair = stack.pop()
+            ordered.append(pair)
+            stack += pair_siblings(before.children(pair.before), after.children(pair.after))[::-1]
+    return ordered
+
+
+class _Model(NamedTuple):
+    """A row that may be the root of a model's layers."""
+
+    name: str
+    layers: frozenset[str]
+
+
+class _Tree:
+    """A rank's rows by parent and name."""
+
+    def __init__(self, rank: Rank | None) -> None:
+        self.backend = rank.trainers[0].timeline.process.backend if rank and rank.trainers else None
+        self.roots: dict[bool, dict[str, Row]] = {False: {}, True: {}}
+        self._children: dict[int, dict[str, Row]] = defaultdict(dict)
+        for row in rank.rows if rank else ():
+            is_root = row.parent is None
+            siblings = self.roots[row.key.worker] if is_root else self._children[row.parent or 0]
+            siblings[row.name] = row
+
+    def children(self, row: Row | None) -> dict[str, Row]:
+        return self._children.get(row.index, {}) if row else {}
+
+    def model(self, row: Row) -> _Model:
+        return _Model(row.name, frozenset(self.children(row)))
+
+
+def _is_class(name: str) -> bool:
+    return _CLASS_NAME.fullmatch(name) is not None
+
+
+def _are_one_model(old: _Model, new: _Model, frameworks_differ: bool) -> bool:
+    """Return whether two rows with different class names are the same model."""
+    if old.name.endswith(".backward") != new.name.endswith(".backward"):
+        return False
+    if (old.layers | new.layers) & _PHASE_NAMES:
+        return False
+    if old.name.removeprefix("Hybrid") == new.name.removeprefix("Hybrid"):
+        # A hybridized Gluon model has no ranges for its layers.
+        return not (old.layers and new.layers) or not old.layers.isdisjoint(new.layers)
+    shared_count = len(old.layers & new.layers)
+    if not shared_count or 2 * shared_count < len(old.layers | new.layers):
+        return False
+    # Within one framework, equal layers prove little: all Sequentials have `0`, `1` and so on.
+    old_words, new_words = set(_WORD.findall(old.name)), set(_WORD.findall(new.name))
+    return frameworks_differ or old_words <= new_words or new_words <= old_words
+
+
+def _unambiguous(matches: list[tuple[str, str]]) -> dict[str, str]:
+    """Map each new name to its old one, unless either has another match."""
+    old_names, new_names = [old for old, _ in matches], [new for _, new in matches]
+    return {new: old for old, new in matches if old_names.count(old) == new_names.count(new) == 1}
