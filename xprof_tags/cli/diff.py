@@ -70,7 +70,9 @@ def main(arguments: argparse.Namespace) -> int:
     threshold = arguments.fail_slower
     tolerance = diff.TOLERANCE if threshold is None else min(threshold, diff.TOLERANCE)
     result = diff.compare(before, after, tolerance)
-    _shared.print_warnings(result["warnings"])
+    # With a gate, the reason for having no verdict is an error, and comes last.
+    error = None if threshold is None else diff.why_nothing_was_judged(result)
+    _shared.print_warnings([warning for warning in result["warnings"] if warning != error])
 
     def render(out: TextIO) -> None:
         if _shared.output_format(arguments) == "json":
@@ -83,6 +85,9 @@ def main(arguments: argparse.Namespace) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # The exit code of --fail-slower matters even if nobody reads on.
         _shared.drop_output()
+    if error:
+        _shared.say(f"--fail-slower could judge nothing. {error}")
+        return 2
     return 0 if threshold is None else _apply_gate(result, threshold)
 
 
@@ -100,15 +105,14 @@ def _read_run(path: str, arguments: argparse.Namespace, side: str) -> Summary:
 
 def _apply_gate(result: Data, threshold: float) -> int:
     """Say why the gate of `--fail-slower` fails, if it does, and return the exit code."""
-    if reason := diff.why_nothing_was_judged(result):
-        _shared.say(f"--fail-slower could judge nothing. {reason}")
-        return 2
     limit, step = f"{threshold * 100:g}%", result["step"]
     is_step_slower = diff.is_slower_than(step, threshold)
     if is_step_slower:
         times = f"from {duration(step['before_ns'])} to {duration(step['after_ns'])}"
         on_rank = f" on rank {step['rank']}" if len(result["ranks"]) > 1 else ""
-        _shared.say(f"The mean step is slower by more than {limit}: {times}{on_rank}.")
+        if (step["ratio"] or math.inf) <= 1 + threshold:
+            times += ", where the first includes a warm-up or waits for a CPU"
+        _shared.say(f"The mean step{on_rank} is slower by more than {limit}: {times}.")
     if paths := diff.paths_slower_than(result, threshold):
         _shared.say(f"These tags are slower by more than {limit}: {', '.join(paths[:10])}")
     return 1 if is_step_slower or paths else 0

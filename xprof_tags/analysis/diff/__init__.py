@@ -6,7 +6,7 @@ change the machine could explain, and `verdicts` what follows from that.
 
 from __future__ import annotations
 
-from xprof_tags.analysis.diff import caveats, entries, machine, pairing
+from xprof_tags.analysis.diff import caveats, entries, load, pairing
 from xprof_tags.analysis.diff.verdicts import MIN_CHANGE_OF_STEP, Rules
 from xprof_tags.analysis.report import SCHEMA, Data
 from xprof_tags.analysis.summary import Summary
@@ -52,7 +52,7 @@ def _count_large_tags(run: Summary) -> int:
 
 
 def _highest_contention(run: Summary) -> float:
-    return max(map(machine.contention, run.ranks), default=0)
+    return max(map(load.contention, run.ranks), default=0)
 
 
 def _importance(step: Data) -> tuple[float, bool, float]:

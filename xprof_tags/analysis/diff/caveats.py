@@ -66,9 +66,8 @@ def why_nothing_was_judged(steps: list[Data]) -> str | None:
     if any(map(has_enough_steps, steps)):
         return None
     step = max(steps, key=lambda step: min(step["before_count"], step["after_count"]))
-    kind = " with device times" if step["clock"] == "device" and step["after_count"] else ""
     return (
-        f"The first run has {pluralize(step['before_count'], 'step')}{kind} and the second has "
+        f"The first run has {pluralize(step['before_count'], 'step')} and the second has "
         f"{step['after_count']:,}, but a verdict needs {MIN_STEPS} in each. Widen the window, or "
         "use --step-tag to name a range that marks the steps."
     )

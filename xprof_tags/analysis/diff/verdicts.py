@@ -9,7 +9,7 @@ import numpy as np
 
 from xprof_tags.analysis.diff import estimates
 from xprof_tags.analysis.diff.estimates import MIN_CHANGE_NS, MIN_STEPS, Estimate
-from xprof_tags.analysis.diff.machine import Machine
+from xprof_tags.analysis.diff.machine import Machine, Part, compare_machines
 from xprof_tags.analysis.diff.runs import Run, Series, have_enough_steps
 
 if TYPE_CHECKING:
@@ -71,15 +71,19 @@ class Judge:
 
     @cached_property
     def _if_slower(self) -> Machine:
-        return Machine(self.before, self.after, self._rules.contentions[1], self._rules.tolerance)
+        return compare_machines(
+            self.before, self.after, self._rules.contentions[1], self._rules.tolerance
+        )
 
     @cached_property
     def _if_faster(self) -> Machine:
-        return Machine(self.after, self.before, self._rules.contentions[0], self._rules.tolerance)
+        return compare_machines(
+            self.after, self.before, self._rules.contentions[0], self._rules.tolerance
+        )
 
     @property
     def knows_the_machine(self) -> bool:
-        return have_enough_steps(self.before, self.after) and self._if_slower.is_known
+        return have_enough_steps(self.before, self.after) and self._if_slower.is_measured
 
     def _is_large(self, old_ns: float, new_ns: float, min_change_ns: float = MIN_CHANGE_NS) -> bool:
         """Return whether a time has grown by enough to count."""
@@ -90,36 +94,31 @@ class Judge:
 
     # The whole step
 
-    def step(self, parts: list[tuple[Series, Series]]) -> Verdict:
+    def step(self, parts: list[Part]) -> Verdict:
         """Judge the mean step. `parts` has both runs' times of the parts that make it up."""
         before, after = self.before, self.after
         if not have_enough_steps(before, after):
             return Verdict("inconclusive")
-        means = before.mean(before.step.ns), after.mean(after.step.ns)
-        net_means = before.mean(before.net_step_ns), after.mean(after.net_step_ns)
-        if self._is_same(*means):
+        before_ns, after_ns = before.mean(before.net_step_ns), after.mean(after.net_step_ns)
+        if self._is_same(before_ns, after_ns):
+            if not self._is_same(before.mean(before.step.ns), after.mean(after.step.ns)):
+                return Verdict("inconclusive", DOUBT_MACHINE)
             if not self._is_same(float(before.step.ns.mean()), float(after.step.ns.mean())):
                 return Verdict("inconclusive", DOUBT_LONG_STEPS)
-            # A busy machine in one run may also hide a change in the other.
-            if not self._is_same(*net_means):
-                return Verdict("inconclusive", DOUBT_MACHINE)
             return Verdict("same")
-        is_slower = means[1] > means[0]
+        is_slower = after_ns > before_ns
         machine = self._if_slower if is_slower else self._if_faster
-        if not is_slower:
-            means, net_means = means[::-1], net_means[::-1]
-            parts = [(second, first) for first, second in parts]
-        if not self._is_large(*net_means):
-            return Verdict("inconclusive", DOUBT_MACHINE)
         growth = _step_growth(machine.fast, machine.slow)
         if growth.lower_bound(_STEP_ERROR_RATE / self._rules.rank_count) <= 0:
             return Verdict("inconclusive")
-        # A wait for a CPU costs nothing while the thread would be blocked anyway. So the change
-        # is only as large as it is both with and without those waits.
-        hidden_ns = max((net_means[1] - net_means[0]) - (means[1] - means[0]), 0)
-        if growth.lower_bound(_MACHINE_ERROR_RATE) - hidden_ns <= machine.explains_in_step(parts):
+        harmless_ns = machine.harmless_queue_ns()
+        fast_ns, slow_ns = min(before_ns, after_ns) + harmless_ns, max(before_ns, after_ns)
+        ordered_parts = parts if is_slower else [(second, first) for first, second in parts]
+        explained_ns = harmless_ns + machine.explains_in_step(ordered_parts)
+        least_ns = growth.lower_bound(_MACHINE_ERROR_RATE)
+        if least_ns <= explained_ns or not self._is_large(fast_ns, slow_ns):
             return Verdict("inconclusive", DOUBT_MACHINE)
-        return _changed(is_slower, *max(means, net_means, key=lambda ns: ns[0] / ns[1]))
+        return _changed(is_slower, fast_ns, slow_ns)
 
     # Tags
 
@@ -150,8 +149,8 @@ class Judge:
                 return Verdict("inconclusive")
             is_explained = growth <= machine.others_ratio
         else:
-            slow_ns = machine.without_queue(slow)[slow_steps]
-            explained_ns = machine.explains_in_part(fast, slow) / slow_steps.mean()
+            slow_ns = machine.without_queue(slow, slow_steps)
+            explained_ns = machine.explains_in_tag((fast, slow)) / slow_steps.mean()
             is_explained = (
                 not self._has_grown(fast_ns, slow_ns, 0.5)
                 or _tag_growth(fast_ns, slow_ns).lower_bound(_MACHINE_ERROR_RATE) <= explained_ns

@@ -14,14 +14,20 @@ _MAX_RANKS = 8
 _MAX_NAMED_TAGS = 3
 _MAX_NAME_WIDTH = 30
 _MAX_INDENT = 12
+#: A larger change is `same` only because the times are too short to matter.
+_TINY_FROM = 0.1
 _UNTAGGED = "(untagged)"
 _STYLES = {"slower": "bold red", "faster": "bold green"}
 #: A word for each doubt in the table, and its explanation below it.
 _DOUBTS = {
     verdicts.DOUBT_MACHINE: ("machine", "a slower or busier machine could explain the change"),
     verdicts.DOUBT_TOO_RARE: ("rare", "the tag ran in too few steps"),
-    verdicts.DOUBT_OUTSIDE_STEPS: ("outside", "the tag ran outside the steps"),
     verdicts.DOUBT_HOST_TIMES: ("waits", "the host may have waited here for other tags' work"),
+}
+_STEP_DOUBTS = {
+    None: "The steps vary too much to tell. Record more of them.",
+    verdicts.DOUBT_MACHINE: "The machine may have been slower or busier in one of the runs.",
+    verdicts.DOUBT_LONG_STEPS: "It is the same but for a warm-up or a few long steps.",
 }
 
 
@@ -34,9 +40,12 @@ def render(diff: Data, out: TextIO, show_all: bool = False) -> None:
     if len(diff["ranks"]) > 1:
         printer.print()
         _print_ranks(printer, diff["ranks"])
-    if rows := _tag_rows(diff):
+    rows = _tag_rows(diff)
+    if in_steps := [row for row in rows if not _ran_outside_steps(row)]:
         printer.print()
-        _print_tags(printer, rows)
+        _print_tags(printer, in_steps)
+    if outside := [row for row in rows if _ran_outside_steps(row)]:
+        printer.print(f"Outside the steps, and not compared: {_list_names(outside)}.", "dim")
 
 
 # The answer
@@ -45,7 +54,8 @@ def render(diff: Data, out: TextIO, show_all: bool = False) -> None:
 def _print_answer(printer: Printer, diff: Data) -> None:
     step = diff["step"]
     if step is None or not caveats.has_enough_steps(step):
-        printer.print("No verdict: the runs have too few steps to compare.", "bold")
+        reason = "too few steps to compare" if step else "no rank in common"
+        printer.print(f"No verdict: the runs have {reason}.", "bold")
         return
     subject = f"step of rank {step['rank']}" if len(diff["ranks"]) > 1 else "step"
     headline = {
@@ -60,22 +70,23 @@ def _print_answer(printer: Printer, diff: Data) -> None:
     if step["verdict"] == "inconclusive":
         printer.print(_STEP_DOUBTS[step["doubt"]])
     elif step["verdict"] != "same":
-        _print_cause(printer, step, diff["tags"])
+        if step["ratio"] and step["net_ratio"] and abs(step["ratio"] / step["net_ratio"] - 1) > 0.2:
+            net_change = _change(step["net_ratio"])
+            printer.print(f"Without waits for a CPU and stray long steps, it is {net_change}.")
+        else:  # The phases' means include those, so they could point at the wrong phase.
+            _print_cause(printer, step, diff["tags"])
     for verdict in ("slower", "faster"):
-        names = list(
-            dict.fromkeys(tag["name"] for tag in diff["tags"] if tag["verdict"] == verdict)
-        )
-        if names:
-            listed = [cut_middle(name, _MAX_NAME_WIDTH) for name in names[:_MAX_NAMED_TAGS]]
-            listed += [f"{len(names) - len(listed):,} more"] if len(names) > len(listed) else []
-            printer.print(f"{verdict.capitalize()} tags: {join(listed)}.")
+        if tags := [tag for tag in diff["tags"] if tag["verdict"] == verdict]:
+            printer.print(f"{verdict.capitalize()} tags: {_list_names(tags)}.")
 
 
-_STEP_DOUBTS = {
-    None: "The steps vary too much to tell. Record more of them.",
-    verdicts.DOUBT_MACHINE: "The machine may have been slower or busier in one of the runs.",
-    verdicts.DOUBT_LONG_STEPS: "It is the same but for a warm-up or a few long steps.",
-}
+def _list_names(tags: list[Data]) -> str:
+    """Name the tags that changed most."""
+    names = list(dict.fromkeys(tag["name"] for tag in sorted(tags, key=_importance, reverse=True)))
+    listed = [cut_middle(name, _MAX_NAME_WIDTH) for name in names[:_MAX_NAMED_TAGS]]
+    if len(names) > len(listed):
+        listed.append(f"{len(names) - len(listed):,} more")
+    return join(listed)
 
 
 def _print_cause(printer: Printer, step: Data, tags: list[Data]) -> None:
@@ -87,9 +98,7 @@ def _print_cause(printer: Printer, step: Data, tags: list[Data]) -> None:
         if tag["rank"] == step["before_rank" if tag["verdict"] == "removed" else "rank"]
     ]
     phases.append({**step["untagged"], "name": _UNTAGGED})
-    # Means that include the steps which were left out may point at the wrong phase.
-    is_distorted = abs(step["ratio"] / step["net_ratio"] - 1) > 0.25 if step["net_ratio"] else False
-    if is_distorted or any(phase["doubt"] == verdicts.DOUBT_HOST_TIMES for phase in phases):
+    if any(phase["doubt"] == verdicts.DOUBT_HOST_TIMES for phase in phases):
         return
     sign = 1 if step["verdict"] == "slower" else -1
     cause = max(phases, key=lambda phase: sign * _mean_change_ns(phase))
@@ -114,7 +123,7 @@ def _print_step(printer: Printer, step: Data) -> None:
         ratio = after_ns / before_ns if before_ns and after_ns is not None else None
         lines.append([name, duration(before_ns), duration(after_ns), _change(ratio)])
     queue_ns = [step["before_run_queue_ns"], step["after_run_queue_ns"]]
-    if None not in queue_ns and max(queue_ns) > 0.02 * min(step["before_ns"], step["after_ns"]):
+    if None not in queue_ns and max(queue_ns) > 0.05 * min(step["before_ns"], step["after_ns"]):
         lines.append(["mean wait for a CPU", *map(duration, queue_ns), ""])
     lines.append(["steps", f"{step['before_count']:,}", f"{step['after_count']:,}", ""])
     title = "step, device time" if step["clock"] == "device" else "step"
@@ -130,7 +139,8 @@ def _print_step(printer: Printer, step: Data) -> None:
 
 
 def _print_ranks(printer: Printer, ranks: list[Data]) -> None:
-    shown = _most_important(ranks, printer.limit(_MAX_RANKS))
+    chosen = sorted(ranks, key=_importance, reverse=True)[: printer.limit(_MAX_RANKS)]
+    shown = sorted(chosen, key=lambda rank: rank["rank"])
     lines = [[f"rank {rank['rank']}", *_comparison_cells(rank)] for rank in shown]
     printer.print_table(["mean step", "before", "after", "change", "verdict"], lines)
     if hidden_count := len(ranks) - len(shown):
@@ -162,16 +172,41 @@ def _tag_rows(diff: Data) -> list[Data]:
     return sorted(rows, key=lambda row: (row["rank"], row["worker"]))
 
 
+def _ran_outside_steps(row: Data) -> bool:
+    if row["verdict"] in ("added", "removed"):
+        side = "after" if row["verdict"] == "added" else "before"
+        return bool(row[f"{side}_mean_ns"] == row[f"{side}_host_ns"] == 0)
+    return bool(row["doubt"] == verdicts.DOUBT_OUTSIDE_STEPS)
+
+
+def _choose_rows(rows: list[Data], count: int) -> list[Data]:
+    """Return about `count` rows that changed most, with their parents, in their order."""
+    parents: list[int | None] = []
+    ancestors: list[int] = []
+    for index, row in enumerate(rows):  # They are in depth-first order.
+        while ancestors and len(rows[ancestors[-1]]["path"]) >= len(row["path"]):
+            ancestors.pop()
+        parents.append(ancestors[-1] if ancestors else None)
+        ancestors.append(index)
+    chosen: set[int] = set()
+    for start in sorted(range(len(rows)), key=lambda each: _importance(rows[each]), reverse=True):
+        if len(chosen) >= count:
+            break
+        current: int | None = start
+        while current is not None and current not in chosen:
+            chosen.add(current)
+            current = parents[current]
+    return [rows[index] for index in sorted(chosen)]
+
+
 def _print_tags(printer: Printer, rows: list[Data]) -> None:
-    shown = _most_important(rows, printer.limit(_MAX_TAGS))
+    shown = _choose_rows(rows, printer.limit(_MAX_TAGS))
     hidden_count = len(rows) - len(shown)
     on_device = any(row["clock"] == "device" for row in rows)
     has_ranks = len({row["rank"] for row in rows}) > 1
-    # Indentation would mislead if a parent were hidden, so full paths are shown then.
-    name_of = _full_name if hidden_count else _indented_name
     lines = [
         [
-            name_of(row),
+            _indented_name(row),
             *([str(row["rank"])] if has_ranks else []),
             *_comparison_cells(row),
             *([_host_cell(row)] if on_device else []),
@@ -213,11 +248,6 @@ def _indented_name(row: Data) -> str:
     return "  " * min(len(row["path"]) - 1, _MAX_INDENT) + "workers: " * is_workers_root + name
 
 
-def _full_name(row: Data) -> str:
-    # The table would cut off a long path's end, which is the part that tells the rows apart.
-    return "workers: " * bool(row["worker"]) + cut_middle("/".join(row["path"]), _MAX_NAME_WIDTH)
-
-
 def _host_cell(row: Data) -> str:
     if row["clock"] == "host":  # It has no device time, so the other columns are the host's.
         return "(host only)"
@@ -230,17 +260,13 @@ def _host_cell(row: Data) -> str:
 def _comparison_cells(entry: Data) -> list[str]:
     verdict = f"? {_DOUBTS[entry['doubt']][0]}" if entry["doubt"] in _DOUBTS else entry["verdict"]
     times = [duration(entry["before_ns"]), duration(entry["after_ns"])]
-    return [*times, _change(entry["ratio"]), verdict]
+    # A large ratio of very short times would only draw the eye.
+    is_tiny = entry["verdict"] == "same" and abs((entry["ratio"] or 1) - 1) > _TINY_FROM
+    return [*times, "tiny" if is_tiny else _change(entry["ratio"]), verdict]
 
 
 def _importance(entry: Data) -> tuple[bool, float]:
     return entry["verdict"] in _STYLES, abs((entry["after_ns"] or 0) - (entry["before_ns"] or 0))
-
-
-def _most_important(entries: list[Data], count: int) -> list[Data]:
-    """Return the entries that changed most, in their order."""
-    chosen = set(map(id, sorted(entries, key=_importance, reverse=True)[:count]))
-    return [entry for entry in entries if id(entry) in chosen]
 
 
 def _mean_change_ns(tag: Data) -> float:
