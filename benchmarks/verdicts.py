@@ -92,7 +92,7 @@ def report(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=6, help="each takes about a minute")
+    parser.add_argument("--rounds", type=int, default=8, help="each takes about 40 seconds")
     parser.add_argument("--kinds", nargs="+", choices=(*KINDS, "workers"), default=KINDS)
     parser.add_argument("--keep", metavar="FOLDER", help="store the runs there, and reuse them")
     arguments = parser.parse_args()

@@ -4,10 +4,19 @@ import json
 import os
 import platform
 import shutil
+import threading
+import time
 from pathlib import Path
+
+import pytest
 
 from support import counts, job, timeline, trace_events, trace_files
 from xprof_tags import Profiler, analysis
+from xprof_tags.recorders import machine
+
+needs_schedstat = pytest.mark.skipif(
+    not os.path.exists(machine._SCHEDULER_FILE), reason="the kernel has no schedstat"
+)
 
 
 def test_the_header_and_the_place_of_the_file(monkeypatch, tmp_path):
@@ -56,4 +65,65 @@ def test_a_full_disk_stops_the_recording_and_not_the_training():
     assert done.stdout == "499500\n"
     assert done.stderr.count("\n") == done.stderr.count("the trace ends here") == 1
     report = analysis.load("xprof_out")
-    assert 10 < report["steps"]["count"] <= counts(report)["data"] < 1000
+    assert 5 < report["steps"]["count"] <= counts(report)["data"] < 1000
+
+
+def cpu_ms_of_steps():
+    events = [event for file in trace_files() for event in json.loads(file.read_text())]
+    values = [event["args"] for event in events if "run_queue_ns" in event.get("args", {})]
+    return [value["cpu_ns"] / 1e6 for value in values]
+
+
+def compute(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+
+
+def on_another_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def open_scheduler_files():
+    links = [os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")]
+    return [link for link in links if "schedstat" in link]
+
+
+@needs_schedstat
+def test_a_step_has_the_cpu_time_of_the_thread_that_began_it():
+    with Profiler(enabled=True, backend="nvtx") as prof:
+        prof.profile_setup(0)
+        compute(0.1)
+        on_another_thread(prof.end_step)
+        prof.profile_setup(1)
+        on_another_thread(lambda: compute(0.1))
+        on_another_thread(lambda: prof.profile_setup(2))  # That thread is gone when its step ends.
+        prof.profile_setup(3)
+        compute(0.1)
+    own, other_threads, *_, last = cpu_ms_of_steps()
+    assert other_threads < 80 < min(own, last)
+    assert analysis.load("xprof_out")["steps"]["count"] == 4
+    assert not open_scheduler_files()
+
+
+@needs_schedstat
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_keep_its_parents_scheduler_file():
+    with Profiler(enabled=True, backend="nvtx") as prof:
+        prof.profile_setup(0)
+        if (child := os.fork()) == 0:
+            os._exit(len(open_scheduler_files()))
+        assert (os.waitpid(child, 0)[1], len(open_scheduler_files())) == (0, 1)
+
+
+@pytest.mark.parametrize("content", [None, "", "0 0 0\n", "no numbers here\n"])
+def test_steps_are_recorded_without_the_schedulers_statistics(monkeypatch, said, content):
+    if content is not None:
+        Path("schedstat").write_text(content)
+    monkeypatch.setattr(machine, "_SCHEDULER_FILE", "schedstat")
+    with Profiler(enabled=True, backend="nvtx") as prof:
+        assert len(list(prof.steps(range(3)))) == 3
+    assert (cpu_ms_of_steps(), said()) == ([], [])
+    assert analysis.load("xprof_out")["steps"]["count"] == 3

@@ -101,7 +101,7 @@ def share_a_window(first: Rank, second: Rank) -> bool:
 
 
 def _estimated_contention(state: MachineState) -> float:
-    return state.preemptions_per_s * TIME_SLICE_NS / 1e9 / max(state.cores_used, 0.02)
+    return state.preemptions_per_s * TIME_SLICE_NS / 1e9 / max(state.cores_used, 0.05)
 
 
 def _machine_state(rank: Rank) -> MachineState | None:

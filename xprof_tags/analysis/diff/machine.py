@@ -35,6 +35,8 @@ _UNMEASURED_SPEED_RATIO = 1.25
 _SENSITIVITY = 2.5
 #: How many times as long as the training thread a worker may have waited for a CPU.
 _WORKER_CONTENTION = 1.25
+#: How many times more evenly a slower CPU lengthens a wait than a busy one does.
+_EVENNESS_OF_SPEED = 4
 #: The rest of the step shows what the machine did only if it has this share of the work.
 _MIN_REST_SHARE = 0.15
 #: If the rest of the step changed by less than this, the machine treated both runs alike.
@@ -179,7 +181,7 @@ class MeasuredMachine(Machine):
                 return slow.cpu_ns + self._remaining_queue_ns + min(slow.blocked_ns, uneven_ns)
             return self._tolerance * fast_ns
         cpu_ns = self._slower_cpu_ns(min(fast_ns, fast.cpu_ns), rest_change)
-        return max(cpu_ns, min(self._longer_waits_ns(), uneven_ns)) + self._remaining_queue_ns
+        return max(cpu_ns, self._longer_waits_ns(uneven_ns)) + self._remaining_queue_ns
 
     def explains_in_step(self, parts: list[Part]) -> float:
         in_parts_ns, may_hide_growth = 0.0, self._subtracts_queue and self._fast_load.is_busy
@@ -224,9 +226,16 @@ class MeasuredMachine(Machine):
             return max(1 + rest_change, probe_ratio)
         return min(most, max(1 + _SENSITIVITY * rest_change, probe_ratio, 1))
 
-    def _longer_waits_ns(self) -> float:
-        """Return how much longer slower workers could have kept the thread blocked."""
-        # They kept up with the fast run, so their work took no longer than its step.
-        possible_ns = (self.others_ratio - 1) * self._fast_load.step_ns
+    def _longer_waits_ns(self, uneven_ns: float = np.inf) -> float:
+        """Return how much longer slower workers could have kept the thread blocked.
+
+        Times as even as a sleep's were not lengthened by the machine. `uneven_ns` is the bound
+        that follows from one tag's times.
+        """
+        uneven_ns = min(uneven_ns, most_from_unevenness(self.slow.net_step_ns))
+        # The workers kept up with the fast run, so their work took no longer than its step.
+        step_ns = self._fast_load.step_ns
+        starved_ns = min((self.others_ratio - 1) * step_ns, uneven_ns)
+        slowed_ns = min(((self._probe_ratio or 1) - 1) * step_ns, _EVENNESS_OF_SPEED * uneven_ns)
         growth_ns = self._slow_load.blocked_ns - self._fast_load.blocked_ns
-        return max(min(possible_ns, growth_ns, most_from_unevenness(self.slow.net_step_ns)), 0)
+        return max(min(max(starved_ns, slowed_ns), growth_ns), 0)

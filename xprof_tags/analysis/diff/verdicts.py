@@ -28,6 +28,8 @@ _STEP_ERROR_RATE = 0.004
 _TAG_ERROR_RATE = 0.002
 #: The same for passing what the machine explains, which is already its worst case.
 _MACHINE_ERROR_RATE = 0.03
+#: The share of the tolerance by which the step must pass what the machine explains.
+_STEP_SLACK = 0.4
 #: A tag's change must reach this share of the step.
 MIN_CHANGE_OF_STEP = 0.01
 
@@ -115,6 +117,8 @@ class Judge:
         fast_ns, slow_ns = min(before_ns, after_ns) + harmless_ns, max(before_ns, after_ns)
         ordered_parts = parts if is_slower else [(second, first) for first, second in parts]
         explained_ns = harmless_ns + machine.explains_in_step(ordered_parts)
+        # The parts' bounds are tight, so a small remainder may still be the machine's.
+        explained_ns += min(explained_ns, _STEP_SLACK * self._rules.tolerance * fast_ns)
         least_ns = growth.lower_bound(_MACHINE_ERROR_RATE)
         if least_ns <= explained_ns or not self._is_large(fast_ns, slow_ns):
             return Verdict("inconclusive", DOUBT_MACHINE)
