@@ -73,11 +73,11 @@ class SchedulerClock:
                 self._file = os.open(_SCHEDULER_FILE, os.O_RDONLY)
         self._at_begin = self._read()
 
-    def end_step(self) -> dict[str, int] | None:
-        """Return the values of the thread that began the step, whichever thread ends it."""
+    def end_step(self) -> dict[str, int]:
+        """Return the values, if any, of the thread that began the step. Any thread may end it."""
         begin, self._at_begin = self._at_begin, None
         if begin is None or (end := self._read()) is None or end[0] < begin[0] or end[1] < begin[1]:
-            return None
+            return {}
         return {"cpu_ns": end[0] - begin[0], "run_queue_ns": end[1] - begin[1]}
 
     def close(self) -> None:

@@ -135,9 +135,15 @@ class TraceRecorder(Recorder):
         args = f',"args":{{"step":{step}}}'
         lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, self._now(), args)
         self._other_lines.append(lines)
-        attach = partial(self._attach, names.STEP_MEASUREMENT, thread_id, start)
-        if scheduler_times := self._scheduler.end_step():
-            attach(scheduler_times)
+        scheduler_times = self._scheduler.end_step()
+
+        def attach(values: Mapping[str, int]) -> None:
+            """The scheduler's times share the first line that a meter adds to this step."""
+            self._attach(names.STEP_MEASUREMENT, thread_id, start, {**values, **scheduler_times})
+            scheduler_times.clear()
+
+        if scheduler_times and not self._step_meter_tokens:
+            attach({})
         while self._step_meter_tokens:
             meter, meter_token = self._step_meter_tokens.pop()
             meter.end_step(meter_token, attach)

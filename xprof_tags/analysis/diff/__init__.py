@@ -1,7 +1,7 @@
 """Compares two runs: the whole step, and each tag.
 
-`pairing` decides what is compared with what, `stalls` which steps count, `machine` how much of a
-change the machine could explain, and `verdicts` what follows from that.
+`pairing` decides what is compared with what, and `stalls` which steps count. `load` and `machine`
+bound what the machine could explain, `verdicts` judges the rest, and `entries` writes it down.
 """
 
 from __future__ import annotations

@@ -200,7 +200,7 @@ class MeasuredMachine(Machine):
     def _slower_cpu_ns(self, computing_ns: float, rest_change: float | None) -> float:
         """Return what a slower CPU could add to this much computing."""
         fast, slow, ratio = self._fast_load, self._slow_load, self._cpu_ratio(rest_change)
-        growth_ns = (ratio - 1) * computing_ns
+        growth_ns = min((ratio - 1) * computing_ns, slow.cpu_ns)
         # What may be a wait has grown by computing only if the whole step's CPU time did.
         if 2 * fast.blocked_ns > computing_ns:
             growth_ns = min(growth_ns, max(slow.cpu_ns - fast.cpu_ns, 0))

@@ -15,6 +15,8 @@ _CLASS_NAME = re.compile(r"_?([A-Z]\w*)(\.backward)?")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z][a-z]*|\d+")
 #: A range with such children is a part of the loop, and not a model.
 _PHASE_NAMES = frozenset({"data", "forward", "backward", "optimizer"})
+#: More unpaired siblings than this are numbered ranges, such as `Request17`, and not models.
+_MAX_MODELS = 50
 
 
 class RankPair(NamedTuple):
@@ -43,6 +45,8 @@ def pair_rows(ranks: RankPair) -> list[RowPair]:
     def pair_siblings(old: dict[str, Row], new: dict[str, Row]) -> list[RowPair]:
         old_models = [row for name, row in old.items() if name not in new and _is_class(name)]
         new_models = [row for name, row in new.items() if name not in old and _is_class(name)]
+        if max(len(old_models), len(new_models)) > _MAX_MODELS:
+            old_models = []
         matches = [
             (first.name, second.name)
             for first in old_models
@@ -82,9 +86,10 @@ class _Tree:
         self.roots: dict[bool, dict[str, Row]] = {False: {}, True: {}}
         self._children: dict[int, dict[str, Row]] = defaultdict(dict)
         for row in rank.rows if rank else ():
-            is_root = row.parent is None
-            siblings = self.roots[row.key.worker] if is_root else self._children[row.parent or 0]
-            siblings[row.name] = row
+            if row.parent is None:
+                self.roots[row.key.worker][row.name] = row
+            else:
+                self._children[row.parent][row.name] = row
 
     def children(self, row: Row | None) -> dict[str, Row]:
         return self._children.get(row.index, {}) if row else {}
