@@ -213,6 +213,7 @@ def test_a_renamed_or_dropped_tag_passes_the_gate(cli, diff, gate):
     assert "no tag in common" in cli("diff", before, loop("b", [{"y": 5}] * 8))[2]
     assert (gate(before, "b"), gate(before, loop("c", [{"x": 1, None: 4}] * 8))) == (0, 0)
     assert diff(before, "c")["step"]["untagged"]["after_ns"] == 4 * MS
+    assert "Most of the change" not in cli("diff", before, loop("d", [{"y": 7}] * 8))[1]
 
 
 def test_a_tag_outside_the_steps_is_not_called_the_same(cli, verdicts):

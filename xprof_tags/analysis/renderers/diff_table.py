@@ -103,7 +103,9 @@ def _print_cause(printer: Printer, step: Data, tags: list[Data]) -> None:
     sign = 1 if step["verdict"] == "slower" else -1
     cause = max(phases, key=lambda phase: sign * _mean_change_ns(phase))
     change_ns = _mean_change_ns(cause)
-    if sign * change_ns > abs(step["after_ns"] - step["before_ns"]) / 2:
+    step_change_ns = abs(step["after_ns"] - step["before_ns"])
+    # Much more than the step's change means that time moved between tags, as in a renaming.
+    if 0.5 * step_change_ns < sign * change_ns < 1.5 * step_change_ns:
         name = cut_middle(cause["name"], _MAX_NAME_WIDTH)
         printer.print(f"Most of the change is in {name}: {_signed(change_ns)} a step.")
 
