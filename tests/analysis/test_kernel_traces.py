@@ -1,5 +1,6 @@
 """Device time and the GPU's breakdown, from kernels whose times are known."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -47,8 +48,8 @@ def test_a_tag_gets_the_work_that_it_launched_and_not_its_wait():
 
 
 def test_diff_compares_device_times(cli):
-    out = cli("diff", gpu_bound("a"), gpu_bound("b", forward_ms=40))[1]
-    verdicts = {words[0]: words[5] for words in map(str.split, out.splitlines()[2:])}
+    out = cli("diff", gpu_bound("a"), gpu_bound("b", forward_ms=40), "--format", "json")[1]
+    verdicts = {tag["name"]: tag["verdict"] for tag in json.loads(out)["tags"]}
     assert verdicts == {"data": "same", "forward": "slower", "backward": "same"}
 
 

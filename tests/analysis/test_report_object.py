@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import JOBS, REQUIRED, counts, profiler_on
+from support import JOBS, REQUIRED, counts, job, profiler_on
 from traces import loop
 from xprof_tags import analysis
 
@@ -62,3 +62,15 @@ def test_a_notebook_shows_the_page(monkeypatch, tmp_path):
     assert "<html" not in shown.data["text/html"]
     assert shown.data["text/plain"].startswith("Rank 0 (nvtx): 5 steps")
     assert printed.text.startswith("Rank 0 (nvtx): 8 steps")
+
+
+def test_two_runs_in_one_folder_are_named_and_latest_picks_the_newest(cli):
+    for name in ("older", "newer"):
+        job("analysis/one_tag", name, ENABLE_PROFILE=1)
+    for command in (["report", "xprof_out"], ["diff", "xprof_out", "xprof_out"]):
+        _, out, err = cli(*command)
+        assert ("holds 2 runs" in err, "one_tag.py older" in err, "older" in out) == (True,) * 3
+        _, out, err = cli(*command, "--latest")
+        assert ("runs" in err, "older" in out, "newer" in out) == (False, False, True)
+    oldest = min(Path("xprof_out").iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    assert cli("report", "xprof_out", "--latest", "-o", oldest)[0] == 2

@@ -124,7 +124,9 @@ def test_captures_can_be_repeated_and_each_report_is_of_one(cli, train):
         assert "\x1b" not in err
     assert not finish(job)
     assert len(list(FOLDER.iterdir())) == 3
-    assert not analysis.load(FOLDER)["warnings"]
+    assert "holds 2 runs" in cli("report", FOLDER)[2]
+    _, out, err = cli("report", FOLDER, "--latest")
+    assert (f": {count} steps (" in out, err) == (True, "")
     code, _, err = cli("capture", FOLDER, "--timeout", "0.2")
     assert code == 1
     assert re.search(r"No job answered.*\n.*Rank 0 .* ended after step \d+, \d+ s ago", err)

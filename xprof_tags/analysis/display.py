@@ -32,9 +32,8 @@ def build_display(summary: Summary) -> Data:
 
 def _run_entry(summary: Summary) -> Data:
     """Return the commands, the hosts and the date, as far as the files have them."""
-    timelines = [each for each in summary.timelines if not each.process.worker]
-    processes = [timeline.process for timeline in timelines]
-    starts = [each.span[0] for each in timelines if each.span[0] > 10**18]
+    processes = [process for process in summary.trace.processes if not process.worker]
+    starts = [process.span[0] for process in processes if process.has_wall_clock]
     date = None
     if starts:
         date = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(min(starts) // 10**9))

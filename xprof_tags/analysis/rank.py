@@ -37,7 +37,6 @@ class StepTimes:
     untagged_ns: Ints
     #: Returns a row's times or, for None, those of the whole steps.
     _look_up: Callable[[Row | None, Activity], Ints]
-    _quartiles: dict[int, list[float]] = field(default_factory=dict)
 
     @property
     def clock(self) -> str:
@@ -50,13 +49,6 @@ class StepTimes:
     def share(self, row: Row) -> float | None:
         """Return the row's share of the steps, or None if it has no time on this clock."""
         return row.share if self.source == "host" else row.device_share
-
-    def quartiles(self, row: Row) -> list[float]:
-        """Return the quartiles of the row's time per step, without waits for other ranks' GPUs."""
-        if row.index not in self._quartiles:
-            times = self.of(row, Activity.COMPUTE | Activity.COPY | Activity.IDLE)
-            self._quartiles[row.index] = np.quantile(times, (0.25, 0.5, 0.75)).tolist()
-        return self._quartiles[row.index]
 
 
 class Memory(NamedTuple):

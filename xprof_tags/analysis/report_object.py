@@ -90,7 +90,7 @@ class Report:
         """
         path = os.fspath(path)
         write = partial(output.render, self._summary, output.format_of(path))
-        output.write_file(path, self._summary.trace.files, write)
+        output.write_file(path, self._summary.trace.seen_files, write)
 
     def __repr__(self) -> str:
         from xprof_tags.analysis.renderers import table

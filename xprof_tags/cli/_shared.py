@@ -33,6 +33,9 @@ def add_report_arguments(parser: argparse.ArgumentParser, *formats: str) -> None
         "--step-tag", metavar="NAME", help="treat each range with this name as a step"
     )
     parser.add_argument(
+        "--latest", action="store_true", help="of several runs in a folder, use only the newest"
+    )
+    parser.add_argument(
         "--format", choices=formats, help="output format (default: FILE's extension, or table)"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of stdout")
@@ -58,10 +61,10 @@ def print_warnings(warnings: list[str]) -> None:
         say(f"The JSON has {hidden}.")
 
 
-def read_summary(paths: list[str], selection: StepSelection) -> Summary:
+def read_summary(paths: list[str], selection: StepSelection, *, latest: bool = False) -> Summary:
     """Read and summarise traces. On a terminal, a slow read shows a progress bar."""
     if not sys.stderr.isatty():
-        return summarize(readers.read(paths), selection)
+        return summarize(readers.read(paths, latest=latest), selection)
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
@@ -76,7 +79,7 @@ def read_summary(paths: list[str], selection: StepSelection) -> Summary:
             bar.start()
 
     try:
-        return summarize(readers.read(paths, on_progress), selection)
+        return summarize(readers.read(paths, on_progress, latest=latest), selection)
     finally:
         if bar.live.is_started:
             bar.stop()

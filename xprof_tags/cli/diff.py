@@ -81,7 +81,8 @@ def main(arguments: argparse.Namespace) -> int:
             diff_table.render(result, out, arguments.all)
 
     try:
-        _shared.write_output(arguments.output, before.trace.files + after.trace.files, render)
+        inputs = before.trace.seen_files + after.trace.seen_files
+        _shared.write_output(arguments.output, inputs, render)
         sys.stdout.flush()
     except BrokenPipeError:  # The exit code of --fail-slower matters even if nobody reads on.
         _shared.drop_output()
@@ -96,7 +97,7 @@ def _read_run(path: str, arguments: argparse.Namespace, side: str) -> Summary:
     own_span = getattr(arguments, f"steps_{side}")
     selection = StepSelection(own_span or arguments.steps, arguments.step_tag)
     try:
-        return _shared.read_summary([path], selection)
+        return _shared.read_summary([path], selection, latest=arguments.latest)
     except TraceError as error:
         if own_span is None:
             raise

@@ -9,6 +9,7 @@ from xprof_tags.analysis import kernel_names
 from xprof_tags.analysis.renderers import shared
 from xprof_tags.analysis.renderers.tag_tables import TagTable, cell, tables_of
 from xprof_tags.analysis.renderers.terminal import (
+    MAX_TAGS_WITH_TOP_LIST,
     MAX_TOP_ENTRIES,
     SHOW_ALL_HINT,
     Printer,
@@ -23,7 +24,6 @@ _SCREEN_LINES = 50
 _EXTRA_LINES_PER_TABLE = 5
 _MIN_MAIN_TAGS, _MIN_SIDE_TAGS = 8, 3
 _MAX_RANKS = 8
-_MAX_TAGS_WITH_TOP_LIST = 3
 _MAX_FUNCTIONS = 8
 _MAX_MEMORY_TAGS = 6
 _MAX_ERRORS = 3
@@ -183,7 +183,7 @@ def _tags_with_most_work(tags: list[Data], kind: str) -> list[Data]:
     for path, total_ns in work_ns.items():
         children_ns[path[:-1]] = children_ns.get(path[:-1], 0) + total_ns
     specific = [path for path in work_ns if children_ns[path] < 0.9 * work_ns[path]]
-    longest = sorted(specific, key=lambda path: -work_ns[path])[:_MAX_TAGS_WITH_TOP_LIST]
+    longest = sorted(specific, key=lambda path: -work_ns[path])[:MAX_TAGS_WITH_TOP_LIST]
     longest = [path for path in longest if work_ns[path] >= 0.05 * work_ns[longest[0]]]
     return [tag for tag in tags if tuple(tag["path"]) in longest]
 

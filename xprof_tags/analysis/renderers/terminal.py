@@ -15,7 +15,7 @@ from xprof_tags.analysis.report import Data
 from xprof_tags.analysis.text import duration, visible
 
 #: How many tags have their top kernels or operators listed, and how many of those each lists.
-MAX_TAGS_WITH_TOP_LIST = 4
+MAX_TAGS_WITH_TOP_LIST = 3
 MAX_TOP_ENTRIES = 3
 SHOW_ALL_HINT = "(use --all to show them)"
 _MAX_HEADING_WIDTH = 14
