@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from xprof_tags._base import environment, locking, log, names, run_journal, stack
 from xprof_tags._base.pickling import stored_in_pickles
@@ -52,6 +52,9 @@ class Router:
         last_tag_step: The step that last did so, which needn't be looked at again.
     """
 
+    #: Is called after each change of state. Automatic tagging, a layer above, sets it on import.
+    after_change: ClassVar[Callable[[Router], None]] = lambda router: None
+
     may_record: tuple[int] | workers.Page
     last_tag_step: object
     #: A step that is known to be within the bounds, and the start of its tags' names.
@@ -88,6 +91,9 @@ class Router:
     @property
     def in_worker(self) -> bool:
         return self._subscriber is not None
+
+    def may_be_trainer(self) -> bool:
+        return self._subscriber is None or self._subscriber.may_be_trainer()
 
     # Handing out ranges
 
@@ -361,6 +367,7 @@ class Router:
             finally:
                 self._is_updating = False
                 self._publish()
+            self.after_change()
 
     def _update_session(self) -> None:
         profiler_thread.stop_due_on_this_thread()
