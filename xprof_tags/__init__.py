@@ -10,6 +10,7 @@ from collections.abc import Iterable as _Iterable
 from typing import TypeVar as _TypeVar
 
 from xprof_tags import _pickles, colors, testing  # noqa: F401
+from xprof_tags._annotate import automatic as _automatic
 from xprof_tags._annotate.layers import LayerTags as _LayerTags
 from xprof_tags._base import compile_guard as _compile_guard
 from xprof_tags._profiler import Annotations as _Annotations
@@ -40,6 +41,7 @@ __all__ = [
 
 _T = _TypeVar("_T")
 _current = _Annotations(_ROUTER)
+_automatic.start_if_environment_asks()
 
 
 def range(name: object = None, color: _Color = None) -> _Range:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from types import FunctionType
 from typing import Any, NoReturn, SupportsIndex, TypeVar, cast
 
-from xprof_tags._annotate import layers, objects
+from xprof_tags._annotate import automatic, layers, objects
 from xprof_tags._annotate.layers import LayerTags
 from xprof_tags._base import compile_guard, environment, log, stack
 from xprof_tags._base.pickling import stored_in_pickles
@@ -242,8 +242,9 @@ class Profiler(Annotations):
         device_time: Time each range on the GPU, with events (`XPROF_TAGS_DEVICE_TIME`). By default
             it is on with the built-in trace, unless an NVTX tool is attached.
         memory: Read memory use at both ends of each range (`XPROF_TAGS_MEMORY`).
-        auto_tag: Find the steps, and tag their phases, with no annotations
-            (`XPROF_TAGS_AUTO_TAG`).
+        auto_tag: Find the steps, and tag `data`, `forward`, `backward`, `optimizer` and
+            `evaluate`, with no annotations (`XPROF_TAGS_AUTO_TAG`). Steps and phases that the
+            script reports itself take their place.
 
     Raises:
         ConfigError: A setting is unknown or invalid.
@@ -344,6 +345,8 @@ class Profiler(Annotations):
                 "A step was reported to a Profiler that a newer one has replaced, so it moves no "
                 "window. Report steps to the newest Profiler.",
             )
+        if automatic.installation is not None:
+            automatic.installation.tagger.steps.leave_to_script(window)
         return ROUTER.begin_step(window, number)
 
     def end_step(self, *, discard: bool = False) -> None:

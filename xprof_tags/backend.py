@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
+from typing import TypeVar as _TypeVar
 
 from xprof_tags._base import log as _log
 
@@ -18,8 +19,11 @@ __all__ = [
     "DeviceTimer",
     "FrameworkProfiler",
     "LayerHooks",
+    "LoopHooks",
     "Unavailable",
 ]
+
+_F = _TypeVar("_F", bound=Callable[..., Any])
 
 
 class Unavailable(Exception):
@@ -198,6 +202,12 @@ class Backend:
 
     def layer_hooks(self) -> LayerHooks | None:
         """Return the framework's layer hooks. With None, layers are tagged by subclassing them."""
+        return None
+
+    # Automatic tagging
+
+    def loop_hooks(self) -> LoopHooks | None:
+        """Say where a training loop can be observed, for `auto_tag`. With None, it can't be."""
         return None
 
     # The framework's own profiler
@@ -437,6 +447,106 @@ class LayerHooks:
             The object to tell when the call has ended.
         """
         raise NotImplementedError
+
+
+class LoopHooks:
+    """Names the functions that a framework's training loops call, for `auto_tag`.
+
+    The library wraps them, finds the steps from the order of their calls, and unwraps them again.
+    A function is given as a pair of a module or class and a name in it. Only the outermost of
+    nested calls is tagged, so the lists may overlap.
+
+    Attributes:
+        loaders: The `__iter__` of each loader class. If it returns a generator, the library
+            watches that, and `fetches` needn't name it.
+        fetches: The `__next__` of each class of iterator over batches.
+        layer_calls: The `__call__` of each base class of layers.
+        backward_calls: The functions that run a backward pass.
+        optimizer_classes: The base classes of optimizers.
+        optimizer_constructors: Methods of which at least one runs for each new optimizer.
+        update_methods: The names of the methods with which an optimizer updates parameters.
+        update_calls: Other methods that update parameters, or decide not to, such as a gradient
+            scaler's. Their first argument is the optimizer.
+
+    Example:
+        >>> from xprof_tags.backend import LoopHooks
+        >>> class Layer:
+        ...     def __call__(self, batch): ...
+        >>> class InferenceHooks(LoopHooks):
+        ...     layer_calls = ((Layer, "__call__"),)
+    """
+
+    loaders: Sequence[tuple[object, str]] = ()
+    fetches: Sequence[tuple[object, str]] = ()
+    layer_calls: Sequence[tuple[type, str]] = ()
+    backward_calls: Sequence[tuple[object, str]] = ()
+    optimizer_classes: Sequence[type] = ()
+    optimizer_constructors: Sequence[tuple[object, str]] = ()
+    update_methods: Sequence[str] = ("step",)
+    update_calls: Sequence[tuple[object, str]] = ()
+
+    def starts_workers(self, loader: Any) -> bool:
+        """Return whether `iter(loader)` starts workers, and so is worth a `data` range.
+
+        Args:
+            loader: An instance of a class in `loaders`.
+        """
+        return False
+
+    def keeps_iterator(self, loader: Any) -> bool:
+        """Return whether a loader's iterator lives on after a loop has left it early.
+
+        Args:
+            loader: An instance of a class in `loaders`.
+        """
+        return False
+
+    def has_parameters(self, layer: Any) -> bool:
+        """Return whether a layer, or any layer in it, has a parameter.
+
+        Args:
+            layer: A layer of this framework.
+        """
+        return True
+
+    def is_in_eval_mode(self, layer: Any) -> bool:
+        """Return whether the program has switched a layer to evaluation.
+
+        Args:
+            layer: A layer of this framework.
+        """
+        return False
+
+    def records_gradients(self) -> bool:
+        """Return whether a layer that this thread called now would be recorded for backward."""
+        return True
+
+    def has_disabled_gradients(self) -> bool:
+        """Return whether the program has turned off gradients that are on by default."""
+        return not self.records_gradients()
+
+    def is_building_graph(self) -> bool:
+        """Return whether this thread calls layers to build or compile a graph, not to compute."""
+        return False
+
+    def hide_from_compiler(self, function: _F, *, with_callees: bool) -> _F:
+        """Keep a compiler that takes over Python frames from compiling a function by itself.
+
+        Args:
+            function: One of the library's functions.
+            with_callees: Whether the same goes for all that it calls.
+
+        Returns:
+            The function to use in its place.
+        """
+        return function
+
+    def has_compiled_code(self) -> bool:
+        """Return whether unwrapping could make a compiler compile again.
+
+        The wrappers then stay, and only pass calls on.
+        """
+        return False
 
 
 def _overrides(backend: Backend, method: str) -> bool:

@@ -12,8 +12,9 @@ from typing import Any
 import mxnet
 
 from xprof_tags import colors
-from xprof_tags.backend import Backend, FrameworkProfiler
+from xprof_tags.backend import Backend, FrameworkProfiler, LoopHooks
 from xprof_tags_mxnet import profilers
+from xprof_tags_mxnet.loop_hooks import GluonLoopHooks
 
 _VERSION_2 = not mxnet.__version__.startswith("1.")
 if _VERSION_2:
@@ -81,6 +82,9 @@ class MXNetBackend(Backend):
             return None
         # MXNet 2 holds weak references to them.
         return {name: child() if _VERSION_2 else child for name, child in layer._children.items()}
+
+    def loop_hooks(self) -> LoopHooks:
+        return GluonLoopHooks(self)
 
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         return profilers.MXNetProfiler()  # It uses no CUPTI.

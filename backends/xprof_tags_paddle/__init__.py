@@ -9,8 +9,9 @@ import paddle
 from paddle.base import core
 from paddle.base.dygraph.base import in_to_static_mode
 
-from xprof_tags.backend import Backend, DeviceTimer, FrameworkProfiler, Unavailable
+from xprof_tags.backend import Backend, DeviceTimer, FrameworkProfiler, LoopHooks, Unavailable
 from xprof_tags_paddle import device, profilers
+from xprof_tags_paddle.loop_hooks import PaddleLoopHooks
 
 
 class PaddleBackend(Backend):
@@ -75,6 +76,9 @@ class PaddleBackend(Backend):
 
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, paddle.nn.Layer) else None
+
+    def loop_hooks(self) -> LoopHooks:
+        return PaddleLoopHooks()
 
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         return profilers.PaddleProfiler(with_gpu)

@@ -8,9 +8,17 @@ from typing import Any
 import torch
 from torch.cuda import nvtx, profiler
 
-from xprof_tags.backend import Backend, DeviceTimer, FrameworkProfiler, LayerHooks, Unavailable
+from xprof_tags.backend import (
+    Backend,
+    DeviceTimer,
+    FrameworkProfiler,
+    LayerHooks,
+    LoopHooks,
+    Unavailable,
+)
 from xprof_tags_torch import device, profilers
 from xprof_tags_torch.layer_hooks import ModuleHooks
+from xprof_tags_torch.loop_hooks import TorchLoopHooks
 
 
 def _unwrapped(name: str, binding: str) -> Callable[..., Any]:
@@ -90,6 +98,9 @@ class TorchBackend(Backend):
 
     def layer_hooks(self) -> LayerHooks:
         return ModuleHooks()
+
+    def loop_hooks(self) -> LoopHooks:
+        return TorchLoopHooks()
 
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         return profilers.TorchProfiler(with_gpu)

@@ -21,7 +21,8 @@ def test_a_window_that_is_never_reached(launch, tool):
 
 def test_a_script_with_no_annotations(cli, tool):
     code, _, err = cli("run", "--tool", tool, "--steps=50:60", "--", sys.executable, "-c", "pass")
-    assert (code, "the script has no annotations" in err) == (0, True)
+    assert (code, "Add --auto" in err, "NVTX ranges of its own" in err) == (0, True, True)
+    assert "no annotations" not in err
     assert not list(Path("xprof_out").iterdir())
 
 
@@ -45,7 +46,7 @@ def test_a_table_that_nsys_lost_is_blamed_on_nsys(cli, command, monkeypatch):
     monkeypatch.setattr(job, "execute", execute_and_lose_the_table)
     code, out, err = cli(*command("nsys", "loop", "--steps=2:5")[3:])
     assert (code, "3 steps" in out) == (7, True)
-    assert "no NVTX events. It saw the window open, but it sometimes loses them" in err
+    assert "no NVTX events. It saw the window open, but it sometimes loses them, so run" in err
     assert FROM_THE_TRACE in err
     assert "nvtx" not in err.replace(str(Path.cwd()), "")
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
 
-from xprof_tags._annotate import functions, layer_calls, wrappers
+from xprof_tags._annotate import automatic, functions, layer_calls, wrappers
 from xprof_tags._annotate.functions import Label
 from xprof_tags._base import compile_guard
 from xprof_tags._base.pickling import stored_in_pickles
@@ -144,6 +144,11 @@ def _layer_call(base: Any) -> Callable[..., Any]:
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if compile_guard.compiling() or not ROUTER.may_record[0]:
             return base.__call__(self, *args, **kwargs)
+        if automatic.installation is not None:  # Its `forward` belongs around the layer's tags.
+            return automatic.installation.as_layer_call(self, call_in_ranges)(self, *args, **kwargs)
+        return call_in_ranges(self, *args, **kwargs)
+
+    def call_in_ranges(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         calls = layer_calls.enter(self, layer_calls.FROM_ANNOTATE, layer_calls.FROM_ANNOTATE_LAYERS)
         try:
             output = base.__call__(self, *args, **kwargs)

@@ -31,11 +31,23 @@ def wrap(
             if after is not None:
                 after()
 
+    restore = replace(owner, name, patched)
+
     def undo() -> None:
         nonlocal before, after
         before = after = None
-        if getattr(owner, name, None) is patched:
+        restore()
+
+    return undo
+
+
+def replace(owner: object, name: str, replacement: object) -> Callable[[], None]:
+    """Set `owner.name`. Returns what undoes that, unless someone else has set it since."""
+    original = getattr(owner, name)
+
+    def restore() -> None:
+        if getattr(owner, name, None) is replacement:
             setattr(owner, name, original)
 
-    setattr(owner, name, patched)
-    return undo
+    setattr(owner, name, replacement)
+    return restore

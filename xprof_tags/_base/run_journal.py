@@ -10,6 +10,11 @@ from typing import NamedTuple
 VARIABLE = "_XPROF_TAGS_JOURNAL"
 #: The events: profiling is on, the window opened, and a forked worker ran under an NVTX tool.
 ON, OPENED, FORKED = "on", "opened", "forked"
+#: The events of `--auto`. The start-up script of `run` notes the first two: that it ran, and that
+#: its Python lacks this library. Then come: a framework is watched, a layer was called, and a
+#: step was found.
+STARTED, NO_LIBRARY = "started", "no-library"
+WATCHING, SAW_LAYER, FOUND_STEP = "watching", "saw-layer", "found-step"
 
 
 class Journal(NamedTuple):
@@ -17,6 +22,8 @@ class Journal(NamedTuple):
     #: The ranks on which the window opened.
     opened: set[int]
     forked: bool
+    #: Every event that any process noted.
+    events: frozenset[str] = frozenset()
 
 
 def note(event: str, rank: int = 0) -> bool:
@@ -29,10 +36,10 @@ def note(event: str, rank: int = 0) -> bool:
 
 
 def read(path: str) -> Journal:
-    ranks: dict[str, set[int]] = {ON: set(), OPENED: set(), FORKED: set()}
+    ranks: dict[str, set[int]] = {}
     with suppress(OSError), open(path) as file:
         for line in file:
             event, _, rank = line.strip().partition(" ")
-            if event in ranks and rank.isdecimal():  # A full disk can cut a line short.
-                ranks[event].add(int(rank))
-    return Journal(bool(ranks[ON]), ranks[OPENED], bool(ranks[FORKED]))
+            if rank.isdecimal():  # A full disk can cut a line short.
+                ranks.setdefault(event, set()).add(int(rank))
+    return Journal(ON in ranks, ranks.get(OPENED, set()), FORKED in ranks, frozenset(ranks))

@@ -49,6 +49,12 @@ def _plugin_modules(search_path: tuple[str, ...]) -> dict[str, tuple[str, str]]:
         return {}
 
 
+def backend_modules() -> dict[str, tuple[str, str]]:
+    """For each backend, its framework's module and its own."""
+    built_in = {name: (name, place.partition(":")[0]) for name, place in FRAMEWORKS.items()}
+    return _plugin_modules(tuple(sys.path)) | built_in
+
+
 def is_installed(module: str) -> bool:
     from importlib.util import find_spec
 

@@ -19,6 +19,9 @@ from xprof_tags.cli.run.plan import make_plan
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [flags for nsys] -- COMMAND..."
     parser.add_argument("--steps", type=_shared.span, metavar="A:B", help="the window: A to B - 1")
+    parser.add_argument(
+        "--auto", action="store_true", help="find the steps and their phases, with no annotations"
+    )
     parser.add_argument("--backend", metavar="NAME", help="default: the imported framework")
     parser.add_argument("--tool", choices=("auto", "nsys", "builtin"), default="auto")
     parser.add_argument("--record", metavar="LIST", help="any of trace, framework and cprofile")
@@ -38,6 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
     plan = make_plan(
         arguments.command,
         steps=arguments.steps,
+        auto_tag=arguments.auto,
         backend=arguments.backend,
         tool=arguments.tool,
         record=arguments.record,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from xprof_tags._base import run_journal
 from xprof_tags.analysis.model import Process
 from xprof_tags.analysis.summary import Summary
 from xprof_tags.cli.run.job import Outcome
@@ -32,25 +33,70 @@ def explain(plan: Plan, outcome: Outcome, summary: Summary | None) -> Iterator[s
     if plan.nsys and outcome.journal.forked:
         yield "nsys dropped the forked workers, so their tags come from the built-in trace."
     if summary is None or not (summary.rows or summary.trace.functions):
-        yield f"The capture has no ranges: {_why_no_ranges(outcome, files, summary)}"
+        yield f"The capture has no ranges: {_why_no_ranges(plan, outcome, summary)}"
+    elif plan.auto_tag and not _has_steps(processes) and (why := _why_no_steps(outcome)):
+        yield f"--auto found no steps: {why}"
     if files:
         yield f"For more, run: xprof-tags report {shlex.quote(plan.folder)} -o report.html"
 
 
-def _why_no_ranges(outcome: Outcome, files: list[Path], summary: Summary | None) -> str:
-    if not outcome.journal.enabled:
+def _has_steps(processes: list[Process]) -> bool:
+    return any(len(process.steps) > len(process.empty_fetches) for process in processes)
+
+
+def _why_no_steps(outcome: Outcome) -> str | None:
+    """How far automatic tagging came. None if it found a step."""
+    events = outcome.journal.events
+    if run_journal.FOUND_STEP in events:
+        return None
+    if run_journal.SAW_LAYER in events:
+        return (
+            "the script made an optimizer, but only evaluated its model. Run it without --steps "
+            "to record that, or have it report its steps with profile_setup() or steps()."
+        )
+    if run_journal.WATCHING in events:
         if outcome.exit_code:
-            return "the job failed before its first annotation, or has none."
+            return "the job failed before its first step."
         return (
-            "the script has no annotations, or its Profiler has enabled=False. Loop over "
-            "Profiler().steps(loader), and put its phases in prof.range()."
+            "the job called no layer that has parameters, and ran no backward pass. Calls inside "
+            "compiled functions and static graphs can't be seen, and a Profiler with "
+            "enabled=False or auto_tag=False overrides --auto."
         )
-    if not outcome.journal.opened:
+    if run_journal.NO_LIBRARY in events:
+        return "the job's Python can't import xprof_tags. Install xprof-tags for that Python."
+    if run_journal.STARTED in events:
         return (
-            "the window was never reached. Lower --steps, or have the script report its steps "
-            "with profile_setup() or steps()."
+            "the job imported none of torch, paddle and mxnet, or its Python has a release of "
+            "xprof-tags without automatic tagging."
         )
-    if not files or (summary and not summary.trace.processes):
+    return (
+        "no Python in the job ran the start-up script of --auto, which is on PYTHONPATH. Drop "
+        "`python -I`, `-E` and `-S`, and let the job keep that variable, or else add "
+        "`import xprof_tags` to the script."
+    )
+
+
+def _why_no_ranges(plan: Plan, outcome: Outcome, summary: Summary | None) -> str:
+    journal = outcome.journal
+    if plan.waits_for_request and journal.enabled and not journal.opened:
+        return "start_step is 'request', and no `xprof-tags capture` asked for a window."
+    if plan.auto_tag and (why := _why_no_steps(outcome)):
+        return why
+    if not journal.enabled:
+        if outcome.exit_code:
+            return "the job failed before its first call of xprof_tags, or makes none."
+        return (
+            "the script doesn't use xprof_tags, or its Profiler has enabled=False. Add --auto to "
+            "find its steps and phases without editing it. " + _about_own_nvtx_ranges(plan)
+        ).rstrip()
+    if not journal.opened:
+        if plan.auto_tag:
+            return "the window was never reached. Lower --steps."
+        return (
+            "the window was never reached. Lower --steps. If the script reports no steps, add "
+            "--auto, or call profile_setup() or steps()."
+        )
+    if not plan.files() or (summary and not summary.trace.processes):
         return (
             "the window opened, but nothing was recorded in this run's folder. Look above for a "
             "recorder's warning. Keywords given to Profiler() override the options of `run`."
@@ -58,6 +104,15 @@ def _why_no_ranges(outcome: Outcome, files: list[Path], summary: Summary | None)
     if summary is None:
         return "the window opened, but the files could not be read."
     return "the window opened, but no range began in it. Ranges in compiled code are not recorded."
+
+
+def _about_own_nvtx_ranges(plan: Plan) -> str:
+    """`run` can't tell whether a script has ranges from another library, unless nsys records."""
+    if plan.nsys is None:
+        return "If it has NVTX ranges of its own, only nsys can record them."
+    if plan.nsys.waits_for_window:
+        return "If it has NVTX ranges of its own, run it without --steps to record them."
+    return ""
 
 
 def _explain_nsys(
@@ -98,7 +153,7 @@ def _why_no_nvtx(nsys: NsysCommand, outcome: Outcome) -> str:
         return "Add nvtx to --trace to record them."
     if outcome.exit_code > 128:
         return "It can lose the events of a process that a signal ends."
-    lost = "sometimes loses them on a busy machine, so run the job again."
+    lost = "sometimes loses them, so run the job again."
     if nsys.waits_for_window:  # The capture exists, so the job's NVTX calls did reach nsys.
         return f"It saw the window open, but it {lost}"
     return f"{_SEE_WARNING} Otherwise, nsys {lost}"

@@ -13,6 +13,7 @@ from xprof_tags import ConfigError
 from xprof_tags._base import nsys_program
 from xprof_tags._settings import config
 from xprof_tags.analysis.steps import Span
+from xprof_tags.cli.run import auto
 from xprof_tags.cli.run.nsys_command import NsysCommand, make_nsys_command
 
 #: Stands for an open end of `--steps`, so that a configured `stop_step` isn't checked instead.
@@ -30,6 +31,9 @@ class Plan:
     folder: str
     #: What to tell the user before the job starts.
     notes: list[str]
+    auto_tag: bool
+    #: Whether the window opens only when `xprof-tags capture` asks.
+    waits_for_request: bool
 
     def shell_command(self) -> str:
         """A line for a shell that records the same without `run`."""
@@ -46,6 +50,7 @@ def make_plan(
     command: list[str],
     *,
     steps: Span | None,
+    auto_tag: bool,
     backend: str | None,
     tool: str,
     record: str | None,
@@ -93,13 +98,19 @@ def make_plan(
     if steps is not None:
         values |= {"start_step": steps[0] or 0, "stop_step": steps[1] or ""}
     # nsys sometimes loses its NVTX events, and the built-in trace still gives a report. Memory
-    # readings are kept there too.
-    if nsys or memory:
+    # readings are kept there too, and cProfile's file has no tags.
+    if nsys or memory or "cprofile" in (settings.record or ()):
         values["record"] = ",".join(dict.fromkeys(["trace", *(settings.record or ())]))
     elif record or not settings.record:
         values["record"] = record or "trace"
+    if auto_tag := auto_tag or settings.auto_tag:
+        values["auto_tag"] = 1
     environment = {config.FIELDS[key][0]: str(value) for key, value in values.items()}
-    return Plan(command, nsys, environment, folder, notes)
+    if auto_tag:
+        environment["PYTHONPATH"] = auto.python_path()
+        notes += auto.warnings_for(command)
+    waits_for_request = str(settings.start_step) == "request"
+    return Plan(command, nsys, environment, folder, notes, auto_tag, waits_for_request)
 
 
 def _reject_nsys_options(tool: str, program: str | None, nsys_flags: list[str]) -> None:

@@ -1,0 +1,45 @@
+"""Where a Gluon training loop can be observed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet
+from mxnet import gluon
+from mxnet.gluon.data import dataloader
+
+from xprof_tags.backend import Backend, LoopHooks
+
+
+class GluonLoopHooks(LoopHooks):
+    update_methods = ("step", "update")
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.loaders = [(dataloader.DataLoader, "__iter__"), (mxnet.io.DataIter, "__iter__")]
+        self.fetches = [(dataloader._MultiWorkerIter, "__next__"), (mxnet.io.DataIter, "__next__")]
+        # On MXNet 2, a hybridized block never reaches `Block.__call__`.
+        blocks = (gluon.Block, gluon.HybridBlock, gluon.SymbolBlock)
+        self.layer_calls = [(block, "__call__") for block in blocks if "__call__" in vars(block)]
+        self.backward_calls = [
+            (mxnet.nd.NDArray, "backward"),
+            (mxnet.autograd, "backward"),
+            (mxnet.autograd, "grad"),
+        ]
+        self.optimizer_classes = [gluon.Trainer]
+        self.optimizer_constructors = [(gluon.Trainer, "__init__")]
+
+    def keeps_iterator(self, loader: Any) -> bool:
+        return isinstance(loader, mxnet.io.DataIter)  # It is its own iterator.
+
+    def has_parameters(self, layer: Any) -> bool:
+        # MXNet 1 keeps a parameter in `_params` alone unless it is also an attribute.
+        if layer._reg_params or getattr(getattr(layer, "_params", None), "_params", None):
+            return True
+        return any(map(self.has_parameters, (self._backend.children(layer) or {}).values()))
+
+    def records_gradients(self) -> bool:
+        return bool(mxnet.autograd.is_recording())
+
+    def has_disabled_gradients(self) -> bool:
+        return False  # They are off by default, also while a training batch is fetched.

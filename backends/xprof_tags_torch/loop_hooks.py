@@ -1,0 +1,82 @@
+"""Where a PyTorch training loop can be observed.
+
+torch's global hooks aren't used. Those on modules make `torch.compile` warn, and those on
+optimizers are compiled away, and are skipped after an exception.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch.utils.data import dataloader
+
+from xprof_tags.backend import LoopHooks
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class TorchLoopHooks(LoopHooks):
+    def __init__(self) -> None:
+        self.loaders = [(dataloader.DataLoader, "__iter__")]
+        self.fetches = [(dataloader._BaseDataLoaderIter, "__next__")]
+        self.layer_calls = [(torch.nn.Module, "__call__")]
+        # `backward` and `grad` both end here. Dynamo and tensor subclasses know those two by their
+        # identity, so they must stay as they are.
+        self.backward_calls = [(torch.autograd, "_engine_run_backward")]
+        self.optimizer_classes = [torch.optim.Optimizer]
+        # This also runs when an optimizer is unpickled or copied.
+        self.optimizer_constructors = [(torch.optim.Optimizer, "_patch_step_function")]
+        self.update_calls = [(torch.amp.GradScaler, "step")]
+
+    def starts_workers(self, loader: Any) -> bool:
+        return bool(loader.num_workers)
+
+    def keeps_iterator(self, loader: Any) -> bool:
+        return bool(loader.persistent_workers)
+
+    def has_parameters(self, layer: Any) -> bool:
+        # The class's own `parameters` may have been overridden to mean something else.
+        return any(module._parameters for module in torch.nn.Module.modules(layer))
+
+    def is_in_eval_mode(self, layer: Any) -> bool:
+        return not getattr(layer, "training", True)  # A frozen ScriptModule has no mode.
+
+    def records_gradients(self) -> bool:
+        return bool(torch.is_grad_enabled())
+
+    def is_building_graph(self) -> bool:
+        return bool(torch._C._get_tracing_state() or torch._guards.TracingContext.try_get())
+
+    def hide_from_compiler(self, function: F, *, with_callees: bool) -> F:
+        # `torch.compiler.disable` would import Dynamo, which takes seconds, and would break the
+        # graph of a caller.
+        if with_callees:
+            function = _with_dynamo_off(function)
+        frames = torch._C._dynamo.eval_frame
+        if hasattr(frames, "set_code_exec_strategy"):
+            actions = frames._FrameAction
+            strategy = frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+            frames.set_code_exec_strategy(function.__code__, strategy)
+        else:
+            frames.skip_code(function.__code__)
+        return function
+
+    def has_compiled_code(self) -> bool:
+        compiler = sys.modules.get("torch._dynamo.convert_frame")
+        return bool(compiler and compiler.output_codes.seen)
+
+
+def _with_dynamo_off(function: F) -> F:
+    set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+
+    def call_with_dynamo_off(*args: Any) -> Any:
+        callback = set_eval_frame(None)
+        try:
+            return function(*args)
+        finally:
+            set_eval_frame(callback)
+
+    return cast(F, call_with_dynamo_off)

@@ -1,0 +1,74 @@
+"""What automatic tagging adds to a training step of ResNet-18, before and after the window.
+
+    python benchmarks/auto.py
+
+Needs torch. A real step's noise would hide the cost, and the cost doesn't depend on the work in
+the layers. So the model has the layers of ResNet-18, but they only pass a tensor
+on, apart from one weight at the end. The three cases take turns in each round.
+"""
+
+import itertools
+import statistics
+import time
+
+import torch
+from torch import nn
+
+from xprof_tags import Profiler
+
+ROUNDS, STEPS = 41, 200
+
+
+def convolution():
+    return nn.Sequential(nn.Identity(), nn.Identity())  # with its batch norm
+
+
+class Block(nn.Module):
+    def __init__(self, downsamples):
+        super().__init__()
+        self.first, self.second, self.relu = convolution(), convolution(), nn.Identity()
+        self.skip = convolution() if downsamples else nn.Identity()
+
+    def forward(self, x):
+        self.skip(x)
+        return self.relu(self.second(self.relu(self.first(x))))
+
+
+blocks = [Block(downsamples=index in (2, 4, 6)) for index in range(8)]
+net = nn.Sequential(
+    convolution(), *[nn.Identity()] * 2, *blocks, *[nn.Identity()] * 2, nn.Linear(1, 1)
+)
+optimizer = torch.optim.SGD(net.parameters(), 0.0)
+loader = torch.utils.data.DataLoader(torch.ones(STEPS, 1), batch_size=None)
+
+
+def median_step_ns(**settings):
+    with Profiler(record="none", **settings):
+        times = []
+        for batch in loader:
+            net(batch).backward()
+            optimizer.step()
+            times.append(time.perf_counter_ns())
+    return statistics.median(end - start for start, end in itertools.pairwise(times))
+
+
+def count_layer_calls():
+    calls = []
+    with nn.modules.module.register_module_forward_hook(lambda *_: calls.append(1)):
+        net(torch.ones(1))
+    return len(calls)
+
+
+CASES = {
+    "no profiler": {"enabled": False},
+    "before the window": {"enabled": True, "auto_tag": True, "start_step": "manual"},
+    "after the window": {"enabled": True, "auto_tag": True, "stop_step": 1},
+}
+torch.set_num_threads(1)
+rounds = [{name: median_step_ns(**case) for name, case in CASES.items()} for _ in range(ROUNDS)]
+print(f"{count_layer_calls()} layer calls a step (target: at most 50 us before, and 0 after)")
+for name in CASES:
+    step_us = statistics.median(each[name] for each in rounds) / 1000
+    added_us = statistics.median(each[name] - each["no profiler"] for each in rounds) / 1000
+    ratio = statistics.median(each[name] / each["no profiler"] for each in rounds)
+    print(f"{name:<18} {step_us:7.1f} us a step {added_us:+7.1f} us  x{ratio:.3f}")

@@ -1,0 +1,43 @@
+"""Fixtures for the tests of automatic tagging."""
+
+import gc
+
+import pytest
+
+from loops import LOOPS, outline
+from support import OTHER_BACKEND, depth
+from xprof_tags import Profiler
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_optimizers():
+    """A profiler looks for optimizers among all objects, so those of other tests are hidden."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture
+def kit(backend):
+    if backend not in LOOPS:
+        pytest.skip(OTHER_BACKEND)
+    return LOOPS[backend]()
+
+
+class Run:
+    """A profiler with automatic tagging."""
+
+    def __init__(self, **settings):
+        self.profiler = Profiler(enabled=True, auto_tag=True, **settings)
+
+    def outline(self):
+        self.profiler.close()
+        assert depth() == 0
+        return outline()
+
+
+@pytest.fixture
+def start(said):
+    """A function that starts a `Run`. The tagging must not have failed by the end of the test."""
+    yield Run
+    assert not said("Automatic tagging") + said("closed before")

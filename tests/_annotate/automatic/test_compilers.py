@@ -1,0 +1,41 @@
+"""A compiled model gets its `forward`, and is compiled no more often than without tagging."""
+
+import json
+
+import pytest
+
+from loops import STEP, MXNet, steps
+from support import job
+
+
+def printed(*arguments):
+    return json.loads(job(*arguments).stdout.splitlines()[-1])
+
+
+@pytest.mark.torch
+def test_torch_compile():
+    plain, auto = printed("auto/torch_compile", "plain"), printed("auto/torch_compile", "auto")
+    for case, expected in plain.items():
+        assert auto[case]["dynamo"] == expected["dynamo"], case
+        assert auto[case]["weights"] == expected["weights"], case
+    assert auto["compiled_model"]["outline"] == steps(STEP, 2, 4)
+    assert auto["compiled_in_place"]["outline"] == steps(STEP, 2, 4)
+    assert auto["compiled_step"]["outline"] == steps("data backward optimizer", 2, 4)
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize("mode", ["ast", "sot"])
+def test_paddle_to_static(mode):
+    result = printed("auto/paddle_to_static", mode)
+    assert result == {"translations": [1] * 7, "outline": steps(STEP, 2, 4)}
+
+
+@pytest.mark.mxnet
+def test_hybridize(start):
+    run, kit = start(), MXNet()
+    net = kit.net()
+    net.hybridize()
+    optimizer = kit.optimizer(net)
+    for batch in kit.loader(3):
+        kit.train(net, optimizer, batch)
+    assert run.outline() == steps(STEP, 3)

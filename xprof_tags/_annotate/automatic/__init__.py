@@ -1,0 +1,87 @@
+"""Automatic tagging: finds a loop's steps and phases, with no annotations.
+
+This module turns it on and off as the window changes. The others are imported only once it is on:
+
+| module         | job                                                               |
+|----------------|-------------------------------------------------------------------|
+| `installation` | puts wrappers on the functions that each backend names            |
+| `wrappers`     | the wrappers, which tell the tagger of each outermost call        |
+| `tagger`       | follows the training thread, and joins the modules below          |
+| `records`      | what is known of the loop's loaders, layers and optimizers        |
+| `step_finder`  | decides, from the order of the calls, what each is a part of      |
+| `steps`        | reports the steps to the window, unless the script does           |
+| `phases`       | opens the ranges, unless the script has its own                   |
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from xprof_tags._base import environment, log
+from xprof_tags._runtime.router import ROUTER, Router
+from xprof_tags._runtime.window import State, Window
+from xprof_tags._settings import config
+
+if TYPE_CHECKING:
+    from xprof_tags._annotate.automatic.installation import Installation
+
+#: None until automatic tagging is first turned on. It is then kept, as wrappers may outlive it.
+installation: Installation | None = None
+
+
+def start_if_environment_asks() -> None:
+    """Start before there is a profiler. The first step makes one from the environment.
+
+    So a process that never trains, such as a launcher, has no window and writes no file.
+    """
+    if not os.environ.get(config.FIELDS["auto_tag"][0]):
+        return
+    try:
+        settings = config.resolve({})[0]
+    except config.ConfigError as error:
+        log.warn_once("implicit", f"{error} Profiling is off.")
+        return
+    is_enabled = environment.tool_attached() if settings.enabled is None else settings.enabled
+    if settings.auto_tag and is_enabled:
+        _get_installation().turn_on()
+
+
+def _get_installation() -> Installation:
+    global installation
+    if installation is None:
+        from xprof_tags._annotate.automatic.installation import Installation
+
+        installation = Installation()
+    return installation
+
+
+def _follow_window(router: Router) -> None:
+    window = router.window
+    if router is not ROUTER or window is None:
+        return
+    if not (window.settings.auto_tag and window.is_on):
+        if installation is not None:
+            installation.turn_off()
+    elif _may_still_record(window) or _is_restarting(window):
+        _get_installation().turn_on()
+    elif installation is not None:
+        installation.turn_off(until_training=window.state is not State.EXCLUDED)
+
+
+def _may_still_record(window: Window) -> bool:
+    """If a new pass or `start()` proves a False wrong, that change turns tagging on again."""
+    start, stop = window.settings.start_step, window.settings.stop_step
+    if window.state is State.OPEN or str(start) == "request":
+        return True
+    if window.state is State.EXCLUDED:
+        return False
+    return stop is None or window.last_step is None or window.last_step < stop
+
+
+def _is_restarting(window: Window) -> bool:
+    steps = installation.tagger.steps if installation else None
+    return steps is not None and steps.has_followed(window) and steps.is_restarting
+
+
+Router.after_change = _follow_window

@@ -1,0 +1,99 @@
+"""Reports the steps that were found to the window, until the script reports its own."""
+
+from __future__ import annotations
+
+from xprof_tags._base import log, run_journal
+from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.window import State, Step, Window
+
+
+class StepReporter:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self, window: Window | None = None) -> None:
+        self._window = window
+        self._step: Step | None = None
+        self._number = 0
+        self._is_beginning = False
+        #: Whether the next step is 0 again, and so may open a window that has closed.
+        self.is_restarting = False
+        self._script_reports = False
+        self._has_kept_one = False
+        #: Whether a step has been recorded to its end.
+        self._has_recorded_one = False
+
+    def has_followed(self, window: Window | None) -> bool:
+        return window is not None and window is self._window
+
+    def _current_window(self) -> Window:
+        window = ROUTER.window or ROUTER.current_window()
+        if window is not self._window:
+            self.forget(window)
+        return window
+
+    def script_reports(self) -> bool:
+        """Whether the script, or a trainer integration, has reported a step to this window."""
+        window = self._current_window()
+        if not self._script_reports and not self._is_beginning:
+            # Steps that come from `profile_tag` don't pass through `leave_to_script`.
+            has_other_step = window.step is not None and window.step is not self._step
+            if has_other_step or type(ROUTER.last_tag_step) is int:
+                self._script_reports = True
+                if self._step is not None and self._step is window.step:
+                    self._step.discarded = False  # The tags have the same numbers.
+        return self._script_reports
+
+    def leave_to_script(self, window: Window) -> None:
+        """The script is about to report a step. The calls so far only led up to it."""
+        if window is ROUTER.window and not self.script_reports():
+            self._script_reports, self.is_restarting = True, False
+            ROUTER.end_step(window, self._step, discard=True)
+
+    def begin(self, *, after_whole_step: bool) -> None:
+        if self.script_reports():
+            return
+        window = self._current_window()
+        if after_whole_step and self._step is not None:
+            self._count(window)
+        # `from_tag` leaves the script's `profile_tag` free to move the window.
+        try:
+            self._is_beginning, self.is_restarting = True, False
+            self._step = ROUTER.begin_step(window, self._number, from_tag=True)
+        finally:
+            self._is_beginning = False
+        if self._step is not None:
+            self._step.discarded = True  # also if the program exits now
+
+    def keep(self) -> None:
+        if self._step is not None and not self._script_reports:
+            self._step.discarded = False
+            if not self._has_kept_one:
+                self._has_kept_one = True
+                run_journal.note(run_journal.FOUND_STEP)
+
+    def end(self, *, is_whole: bool) -> None:
+        if not self.script_reports() and (step := self._step) is not None:
+            window = self._current_window()
+            if is_whole:
+                self._count(window)
+            ROUTER.end_step(window, step, discard=step.discarded)
+            self._step = None
+
+    def _count(self, window: Window) -> None:
+        self._number += 1
+        self._has_recorded_one |= window.state is State.OPEN
+
+    def restart(self) -> None:
+        if self._window is None or self.script_reports():
+            return
+        if self._has_recorded_one:
+            log.warn_once(
+                "inference first",
+                "The model ran before the script made an optimizer, so those calls were recorded "
+                "as steps of inference. The steps of training now count from 0 again, and the "
+                "report will mix the two. Make the optimizer first, or start the window after "
+                f"step {self._number}.",
+            )
+        ROUTER.end_step(self._current_window(), self._step, discard=True)
+        self._step, self._number, self.is_restarting = None, 0, True

@@ -1,0 +1,252 @@
+"""Follows the training thread's calls, and gives each its step and its range."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+
+from xprof_tags._annotate.automatic.phases import Phase, Phases
+from xprof_tags._annotate.automatic.records import Layer, Loader, Optimizer, Pass, Records
+from xprof_tags._annotate.automatic.step_finder import EVALUATE, OPTIMIZER, StepFinder
+from xprof_tags._annotate.automatic.steps import StepReporter
+from xprof_tags._base import log, run_journal
+from xprof_tags._runtime import closing
+from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.window import Step
+from xprof_tags.backend import LoopHooks
+
+
+class Call(Phase):
+    """One outermost call. It has no `__init__`, whose frame a compiler would take over."""
+
+    has_range = False
+    #: For a fetch, its iterator. For an update, the optimizers that take part.
+    batches: Pass | None = None
+    optimizers: list[Optimizer] | None = None
+
+
+#: While tagging is off, this stands as the current call, so that the wrappers pass all calls on.
+_OFF = Call()
+
+
+class _EvaluationLoop(Phase):
+    """Holds `evaluate` open between the calls of a `for` loop over a loader."""
+
+    def __init__(self, batches: Pass) -> None:
+        self.batches = batches
+
+
+class Tagger:
+    """Only the training thread changes its state, so it needs no lock.
+
+    Attributes:
+        current_call: The outermost call that the training thread is in, or None.
+    """
+
+    def __init__(self) -> None:
+        self.current_call: Call | None = _OFF
+        self.is_on = False
+        self.steps = StepReporter()
+        self._thread: threading.Thread | None = None
+        self._thread_trains = False
+        self._finder = StepFinder(self.steps)
+        self._phases = Phases()
+        self._layers: Records[Layer] = Records()
+        self._loaders: Records[Loader] = Records()
+        self._passes: Records[Pass] = Records(on_delete=self._end_pass)
+        self._evaluation_loop: _EvaluationLoop | None = None
+        self._last_step_seen: Step | None = None
+        self._has_seen_layer = False
+
+    # Turning it on and off
+
+    def turn_on(self) -> None:
+        if self.steps.has_followed(ROUTER.window):
+            self._finder.forget_step()
+        else:
+            self._finder, self._phases = StepFinder(self.steps), Phases()
+        self._thread, self._thread_trains = None, False
+        self.current_call, self.is_on = None, True
+
+    def turn_off(self) -> None:
+        call, self.current_call, self.is_on = self.current_call, _OFF, False
+        if call is not None:
+            closing.close_if_open(call)
+        self._end_evaluation_loop()
+        if ROUTER.session is not None:
+            ROUTER.session.set_repeat_check(None)
+
+    def fail(self, error: Exception) -> None:
+        log.warn_once(
+            "automatic tagging",
+            f"Automatic tagging failed ({log.cause(error)}), so it is off for the rest of this "
+            "run. Annotate the loop instead.",
+        )
+        self.turn_off()
+
+    def window_changed(self) -> None:
+        window = ROUTER.window
+        if window is not None and window.step is not self._last_step_seen:
+            self._last_step_seen = window.step
+            if window.step is not None and self.steps.script_reports():
+                self._phases.note_new_step()
+
+    def has_found_only_inference(self) -> bool:
+        return not self._finder.trains and not self.steps.script_reports()
+
+    def forget_after_fork(self) -> None:
+        self._thread, self._thread_trains, self._evaluation_loop = None, False, None
+        self.steps.forget()
+
+    # The objects of the loop
+
+    def add_optimizer(self, optimizer: object) -> None:
+        self._finder.add_optimizer(optimizer)
+
+    def add_iterator(self, iterator: object, loader: object, ends_with_loop: bool) -> None:
+        self.leave_iterator(iterator)  # A loader may use the same one again.
+        batches = Pass(self._record_of_loader(loader), ends_with_loop=ends_with_loop)
+        self._passes.put(iterator, batches)
+
+    def leave_iterator(self, iterator: object) -> None:
+        if (batches := self._passes.get(iterator)) is not None:
+            self._end_pass(batches)
+
+    def _record_of_loader(self, loader: object) -> Loader:
+        return self._loaders.get(loader) or self._loaders.put(loader, Loader())
+
+    def _end_pass(self, batches: Pass) -> None:
+        batches.is_under_way = False
+        # The garbage collector may delete an iterator on any thread, and inside any call.
+        loop, is_safe = self._evaluation_loop, self._thread is threading.current_thread()
+        if loop is not None and loop.batches is batches and is_safe and self.current_call is None:
+            self._end_evaluation_loop()
+
+    # Calls. Each `begin` method makes `call` the current one, unless it is to be ignored.
+
+    def begin_fetch(self, call: Call, hooks: LoopHooks, iterator: object, in_loop: bool) -> None:
+        if self.current_call is not None or not self._is_followed(hooks, trains=False):
+            return
+        self.current_call = call
+        call.batches = batches = self._passes.get(iterator) or self._passes.put(iterator, Pass())
+        batches.is_in_loop = in_loop
+        self._open(call, self._finder.fetch(batches, gradients_off=hooks.has_disabled_gradients()))
+
+    def begin_starting_workers(self, call: Call, hooks: LoopHooks, loader: object) -> None:
+        if self._is_followed(hooks, trains=False):
+            self.current_call = call
+            batches = Pass(self._record_of_loader(loader), is_under_way=False)
+            self._open(call, self._finder.fetch(batches, gradients_off=False))
+
+    def begin_layer_call(self, call: Call, hooks: LoopHooks, layer: object) -> None:
+        record = self._layers.get(layer)
+        if record is None and not hooks.has_parameters(layer):
+            return
+        if not self._is_followed(hooks, trains=False):
+            return
+        self.current_call = call
+        if not self._has_seen_layer:
+            self._has_seen_layer = True
+            run_journal.note(run_journal.SAW_LAYER)
+        name = self._finder.layer_call(
+            record or self._layers.put(layer, Layer()),
+            has_gradients=hooks.records_gradients(),
+            in_eval_mode=hooks.is_in_eval_mode(layer),
+        )
+        self._open(call, name)
+
+    def begin_backward(self, call: Call, hooks: LoopHooks) -> None:
+        if self._is_followed(hooks, trains=True):
+            self.current_call = call
+            self._open(call, self._finder.backward())
+
+    def begin_update(
+        self, call: Call, hooks: LoopHooks, candidates: Iterable[object], has_closure: bool
+    ) -> None:
+        if self._is_followed(hooks, trains=True):
+            self.current_call, call.optimizers = call, self._optimizers_among(candidates)
+            if not has_closure:  # Otherwise, the range opens when the closure has returned.
+                self._open(call, self._finder.update(call.optimizers))
+
+    def pause_update(self) -> Call | None:
+        call = self.current_call
+        if (
+            call is None
+            or call.optimizers is None
+            or self._thread is not threading.current_thread()
+        ):
+            return None
+        self.current_call = None
+        self._close(call, None)
+        return call
+
+    def resume_update(self, call: Call) -> None:
+        if self.current_call is None:
+            self.current_call = call
+            self._finder.update(call.optimizers or [])
+            self._open(call, OPTIMIZER)
+
+    def note_inner_update(self, candidates: Iterable[object]) -> None:
+        """An optimizer is called by another one, or by a hook of the backward pass."""
+        if (call := self.current_call) is not None and call.batches is None:
+            call.optimizers = (call.optimizers or []) + self._optimizers_among(candidates)
+
+    def _optimizers_among(self, candidates: Iterable[object]) -> list[Optimizer]:
+        return list(filter(None, map(self._finder.optimizers.get, candidates)))
+
+    def end(self, call: Call, error: BaseException | None) -> None:
+        self._close(call, error)
+        if call.optimizers is not None:
+            self._finder.updated(call.optimizers)
+        elif call.batches is not None and error is None:
+            self._finder.found_batch()
+        elif call.batches is not None and isinstance(error, StopIteration):
+            call.batches.loader.shows_end = True
+            self._end_pass(call.batches)
+            self._finder.found_no_batch()
+
+    def _is_followed(self, hooks: LoopHooks, *, trains: bool) -> bool:
+        """Whether this call is a part of the loop. `trains` is true for backward and updates."""
+        if hooks.is_building_graph():
+            return False
+        current, followed = threading.current_thread(), self._thread
+        if current is not followed:
+            if not (trains or ROUTER.may_be_trainer()):  # A loader's worker may call layers.
+                return False
+            is_free = followed is None or not followed.is_alive()
+            has_better_claim = trains or current is threading.main_thread()
+            if not is_free and (self._thread_trains or not has_better_claim):
+                return False
+            self._thread, self._thread_trains = current, False
+        self._thread_trains |= trains
+        return True
+
+    # Ranges
+
+    def _open(self, call: Call, name: str) -> None:
+        if (loop := self._evaluation_loop) is not None:
+            if name == EVALUATE and loop.batches.is_under_way:
+                return
+            if loop.batches.is_under_way:
+                loop.batches.loader.shows_end = False
+            self._end_evaluation_loop()
+        if not (self.is_on and ROUTER.may_record[0]):
+            return
+        script_reports = self.steps.script_reports()
+        batches = self._finder.evaluation_pass() if name == EVALUATE else None
+        if batches is None or not batches.will_show_end():
+            call.has_range = self._phases.open(call, name, script_reports_steps=script_reports)
+        else:
+            loop = _EvaluationLoop(batches)
+            if self._phases.open(loop, name, script_reports_steps=script_reports):
+                self._evaluation_loop = loop
+
+    def _close(self, call: Call, error: BaseException | None) -> None:
+        if call.has_range:
+            call.has_range = False
+            closing.close_if_open(call, error)
+
+    def _end_evaluation_loop(self) -> None:
+        loop, self._evaluation_loop = self._evaluation_loop, None
+        if loop is not None:
+            closing.close_if_open(loop)
