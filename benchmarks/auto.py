@@ -8,6 +8,7 @@ on, apart from one weight at the end. The three cases take turns in each round.
 """
 
 import itertools
+import logging
 import statistics
 import time
 
@@ -19,25 +20,24 @@ from xprof_tags import Profiler
 ROUNDS, STEPS = 41, 200
 
 
-def convolution():
-    return nn.Sequential(nn.Identity(), nn.Identity())  # with its batch norm
+def hollow(count):
+    return [nn.Identity() for _ in range(count)]
 
 
 class Block(nn.Module):
     def __init__(self, downsamples):
         super().__init__()
-        self.first, self.second, self.relu = convolution(), convolution(), nn.Identity()
-        self.skip = convolution() if downsamples else nn.Identity()
+        self.conv1, self.bn1, self.conv2, self.bn2, self.relu = hollow(5)
+        self.downsample = nn.Sequential(*hollow(2)) if downsamples else None
 
     def forward(self, x):
-        self.skip(x)
-        return self.relu(self.second(self.relu(self.first(x))))
+        if self.downsample is not None:
+            self.downsample(x)
+        return self.relu(self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x))))))
 
 
-blocks = [Block(downsamples=index in (2, 4, 6)) for index in range(8)]
-net = nn.Sequential(
-    convolution(), *[nn.Identity()] * 2, *blocks, *[nn.Identity()] * 2, nn.Linear(1, 1)
-)
+stages = [nn.Sequential(Block(downsamples=index > 0), Block(False)) for index in range(4)]
+net = nn.Sequential(*hollow(4), *stages, *hollow(1), nn.Linear(1, 1))
 optimizer = torch.optim.SGD(net.parameters(), 0.0)
 loader = torch.utils.data.DataLoader(torch.ones(STEPS, 1), batch_size=None)
 
@@ -61,10 +61,11 @@ def count_layer_calls():
 
 CASES = {
     "no profiler": {"enabled": False},
-    "before the window": {"enabled": True, "auto_tag": True, "start_step": "manual"},
+    "before the window": {"enabled": True, "auto_tag": True, "start_step": 10**6},
     "after the window": {"enabled": True, "auto_tag": True, "stop_step": 1},
 }
 torch.set_num_threads(1)
+logging.getLogger("xprof_tags").setLevel(logging.ERROR)  # One window never opens.
 rounds = [{name: median_step_ns(**case) for name, case in CASES.items()} for _ in range(ROUNDS)]
 print(f"{count_layer_calls()} layer calls a step (target: at most 50 us before, and 0 after)")
 for name in CASES:

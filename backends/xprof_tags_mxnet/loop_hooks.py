@@ -18,8 +18,9 @@ class GluonLoopHooks(LoopHooks):
         self._backend = backend
         self.loaders = [(dataloader.DataLoader, "__iter__"), (mxnet.io.DataIter, "__iter__")]
         self.fetches = [(dataloader._MultiWorkerIter, "__next__"), (mxnet.io.DataIter, "__next__")]
-        # On MXNet 2, a hybridized block never reaches `Block.__call__`.
-        blocks = (gluon.Block, gluon.HybridBlock, gluon.SymbolBlock)
+        # On MXNet 2, a hybridized block never reaches `Block.__call__`, and `@use_np` gives a class
+        # a copy of the method that it has inherited.
+        blocks = _with_subclasses(gluon.Block)
         self.layer_calls = [(block, "__call__") for block in blocks if "__call__" in vars(block)]
         self.backward_calls = [
             (mxnet.nd.NDArray, "backward"),
@@ -43,3 +44,8 @@ class GluonLoopHooks(LoopHooks):
 
     def has_disabled_gradients(self) -> bool:
         return False  # They are off by default, also while a training batch is fetched.
+
+
+def _with_subclasses(base: type) -> list[type]:
+    children: list[type] = base.__subclasses__()
+    return [base, *(each for child in children for each in _with_subclasses(child))]

@@ -48,19 +48,20 @@ class TorchLoopHooks(LoopHooks):
         return bool(torch.is_grad_enabled())
 
     def is_building_graph(self) -> bool:
-        return bool(torch._C._get_tracing_state() or torch._guards.TracingContext.try_get())
+        # The second is `TracingContext.try_get()`, which raises and catches an error each time.
+        return torch._C._is_tracing() or vars(torch._guards._TLS).get("tracing_context") is not None
 
     def hide_from_compiler(self, function: F, *, with_callees: bool) -> F:
         # `torch.compiler.disable` would import Dynamo, which takes seconds, and would break the
         # graph of a caller.
-        if with_callees:
-            function = _with_dynamo_off(function)
         frames = torch._C._dynamo.eval_frame
         if hasattr(frames, "set_code_exec_strategy"):
             actions = frames._FrameAction
-            strategy = frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+            for_callees = actions.SKIP if with_callees else actions.DEFAULT
+            strategy = frames._FrameExecStrategy(actions.SKIP, for_callees)
             frames.set_code_exec_strategy(function.__code__, strategy)
-        else:
+        else:  # Older releases can only skip the function's own frame.
+            function = _with_dynamo_off(function) if with_callees else function
             frames.skip_code(function.__code__)
         return function
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import FRAMEWORKS, JOBS, OTHER_BACKEND, copy_job, counts, job, run
+from support import FRAMEWORKS, JOBS, OTHER_BACKEND, copy_job, counts, job, rows, run
 from xprof_tags import analysis
 
 AUTO = JOBS / "auto"
@@ -66,6 +66,23 @@ def test_torchrun():
     run_auto(*launcher, AUTO / "plain_torch.py")
     assert_four_steps(ranks=(0, 1))
     assert len(list(Path("xprof_out").glob("*/*"))) == 2
+
+
+@pytest.mark.paddle
+def test_paddles_launcher():
+    run_auto("-m", "paddle.distributed.launch", "--nproc_per_node=2", AUTO / "plain_paddle.py")
+    assert_four_steps(ranks=(0, 1))
+
+
+def test_device_time_and_memory(gpu, backend):
+    if backend != "torch":
+        pytest.skip(OTHER_BACKEND)
+    window = {"PROFILE_START_STEP": 2, "PROFILE_STOP_STEP": 6, "XPROF_TAGS_MEMORY": 1}
+    gpu.job("auto/on_a_gpu", ENABLE_PROFILE=1, XPROF_TAGS_AUTO_TAG=1, **window)
+    assert_four_steps()
+    tags = rows(analysis.load("xprof_out"))
+    assert all(tags[name]["device_ns"] is not None for name in PHASES)
+    assert all(tags[name]["memory_net_bytes"] is not None for name in PHASES)
 
 
 @pytest.mark.torch

@@ -64,7 +64,7 @@ def _follow_window(router: Router) -> None:
         if installation is not None:
             installation.turn_off()
     elif _may_still_record(window) or _is_restarting(window):
-        _get_installation().turn_on()
+        (installation or _get_installation()).turn_on()
     elif installation is not None:
         installation.turn_off(until_training=window.state is not State.EXCLUDED)
 
@@ -72,11 +72,11 @@ def _follow_window(router: Router) -> None:
 def _may_still_record(window: Window) -> bool:
     """If a new pass or `start()` proves a False wrong, that change turns tagging on again."""
     start, stop = window.settings.start_step, window.settings.stop_step
-    if window.state is State.OPEN or str(start) == "request":
+    if str(start) == "request":
         return True
-    if window.state is State.EXCLUDED:
-        return False
-    return stop is None or window.last_step is None or window.last_step < stop
+    if stop is None or window.last_step is None or window.last_step < stop:
+        return window.state is not State.EXCLUDED
+    return window.state is State.OPEN
 
 
 def _is_restarting(window: Window) -> bool:

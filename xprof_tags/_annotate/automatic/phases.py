@@ -48,7 +48,7 @@ class Phases:
 
     def note_new_step(self) -> None:
         """A range that is open as a step begins is around whole steps."""
-        if thread.stack and len(self._phase_in) < _MOST_NAMES:
+        if len(self._phase_in) < _MOST_NAMES:
             self._phase_in.update(dict.fromkeys(_script_ranges()))
 
     def _note_phase_in(self, script_ranges: list[str], phase: str) -> None:

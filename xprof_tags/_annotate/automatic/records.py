@@ -6,7 +6,7 @@ It is kept beside those objects, and not on them, so that their copies and pickl
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -77,6 +77,12 @@ class Records(Generic[R]):
 
         self._entries[key] = (weakref.ref(obj, forget), record)
         return record
+
+    def of_any(self, objects: Iterable[object]) -> list[R]:
+        return [self._entries[key][1] for key in map(id, objects) if key in self._entries]
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def all(self) -> list[R]:
         return [record for _, record in list(self._entries.values())]

@@ -29,7 +29,7 @@ class StepListener(Protocol):
         """Discard the running step, and count from 0 again."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Step:
     passes: set[Pass] = field(default_factory=set)
     has_batch: bool = False
@@ -87,7 +87,7 @@ class StepFinder:
                 _mark_as_evaluation(step.passes)  # Nothing was learned from its last batch.
         if batches.evaluates:
             return self._evaluate()
-        if step is not None and self._was_first_validation(step):
+        if step and not self._has_updated and self._was_first_validation(step):
             step = self._end_step()
         if step is None or self._is_whole(step):
             step = self._begin_step()
@@ -174,8 +174,9 @@ class StepFinder:
         # If the forward pass can't be seen, as in a compiled step, this is a step's first call.
         if step is None or (self._has_all_updates(step) and (step.updated_by or not step.layers)):
             step = self._begin_step()
-        step.has_gradients = True
-        self._listener.keep()
+        if not step.has_gradients:
+            step.has_gradients = True
+            self._listener.keep()
         step.backward_passes += 1
         if not self._has_optimizer:  # The program updates its parameters by itself.
             self.updated([])
@@ -190,10 +191,13 @@ class StepFinder:
 
     def update(self, optimizers: list[Optimizer]) -> str:
         step = self._step
-        if step is None or (self._has_all_updates(step) and step.updated_by & set(optimizers)):
+        if step is None or (
+            step.updated_by.intersection(optimizers) and self._has_all_updates(step)
+        ):
             step = self._begin_step()
-        step.has_gradients = True
-        self._listener.keep()
+        if not step.has_gradients:
+            step.has_gradients = True
+            self._listener.keep()
         return OPTIMIZER
 
     def updated(self, optimizers: list[Optimizer]) -> None:
@@ -212,9 +216,9 @@ class StepFinder:
 
     def _has_all_updates(self, step: _Step) -> bool:
         """If not, a forward pass that follows an update is for another optimizer, as in a GAN."""
-        return step.is_updated and all(
-            each in step.updated_by or each.is_occasional for each in self.optimizers.all()
-        )
+        if not step.is_updated or len(self.optimizers) == len(step.updated_by) == 1:
+            return step.is_updated
+        return all(each in step.updated_by or each.is_occasional for each in self.optimizers.all())
 
     # Steps
 

@@ -51,9 +51,8 @@ class StepReporter:
             ROUTER.end_step(window, self._step, discard=True)
 
     def begin(self, *, after_whole_step: bool) -> None:
-        if self.script_reports():
+        if self.script_reports() or (window := self._window) is None:
             return
-        window = self._current_window()
         if after_whole_step and self._step is not None:
             self._count(window)
         # `from_tag` leaves the script's `profile_tag` free to move the window.

@@ -10,6 +10,7 @@ from xprof_tags._annotate.automatic.records import Layer, Loader, Optimizer, Pas
 from xprof_tags._annotate.automatic.step_finder import EVALUATE, OPTIMIZER, StepFinder
 from xprof_tags._annotate.automatic.steps import StepReporter
 from xprof_tags._base import log, run_journal
+from xprof_tags._base.stack import thread
 from xprof_tags._runtime import closing
 from xprof_tags._runtime.router import ROUTER
 from xprof_tags._runtime.window import Step
@@ -47,8 +48,9 @@ class Tagger:
         self.current_call: Call | None = _OFF
         self.is_on = False
         self.steps = StepReporter()
+        #: The thread that is followed, and its id once it has run a backward pass or an update.
         self._thread: threading.Thread | None = None
-        self._thread_trains = False
+        self._training_thread_id: int | None = None
         self._finder = StepFinder(self.steps)
         self._phases = Phases()
         self._layers: Records[Layer] = Records()
@@ -65,7 +67,7 @@ class Tagger:
             self._finder.forget_step()
         else:
             self._finder, self._phases = StepFinder(self.steps), Phases()
-        self._thread, self._thread_trains = None, False
+        self._thread = self._training_thread_id = None
         self.current_call, self.is_on = None, True
 
     def turn_off(self) -> None:
@@ -85,17 +87,17 @@ class Tagger:
         self.turn_off()
 
     def window_changed(self) -> None:
-        window = ROUTER.window
-        if window is not None and window.step is not self._last_step_seen:
-            self._last_step_seen = window.step
-            if window.step is not None and self.steps.script_reports():
-                self._phases.note_new_step()
+        step = None if ROUTER.window is None else ROUTER.window.step
+        is_new = step is not None and step is not self._last_step_seen
+        self._last_step_seen = step
+        if is_new and thread.stack and self.steps.script_reports():
+            self._phases.note_new_step()
 
     def has_found_only_inference(self) -> bool:
         return not self._finder.trains and not self.steps.script_reports()
 
     def forget_after_fork(self) -> None:
-        self._thread, self._thread_trains, self._evaluation_loop = None, False, None
+        self._thread = self._training_thread_id = self._evaluation_loop = None
         self.steps.forget()
 
     # The objects of the loop
@@ -125,15 +127,16 @@ class Tagger:
     # Calls. Each `begin` method makes `call` the current one, unless it is to be ignored.
 
     def begin_fetch(self, call: Call, hooks: LoopHooks, iterator: object, in_loop: bool) -> None:
-        if self.current_call is not None or not self._is_followed(hooks, trains=False):
+        if self.current_call is not None or not self._is_followed(trains=False):
             return
         self.current_call = call
         call.batches = batches = self._passes.get(iterator) or self._passes.put(iterator, Pass())
         batches.is_in_loop = in_loop
-        self._open(call, self._finder.fetch(batches, gradients_off=hooks.has_disabled_gradients()))
+        gradients_off = not batches.trains and hooks.has_disabled_gradients()
+        self._open(call, self._finder.fetch(batches, gradients_off=gradients_off))
 
     def begin_starting_workers(self, call: Call, hooks: LoopHooks, loader: object) -> None:
-        if self._is_followed(hooks, trains=False):
+        if self._is_followed(trains=False):
             self.current_call = call
             batches = Pass(self._record_of_loader(loader), is_under_way=False)
             self._open(call, self._finder.fetch(batches, gradients_off=False))
@@ -142,7 +145,7 @@ class Tagger:
         record = self._layers.get(layer)
         if record is None and not hooks.has_parameters(layer):
             return
-        if not self._is_followed(hooks, trains=False):
+        if hooks.is_building_graph() or not self._is_followed(trains=False):
             return
         self.current_call = call
         if not self._has_seen_layer:
@@ -156,14 +159,14 @@ class Tagger:
         self._open(call, name)
 
     def begin_backward(self, call: Call, hooks: LoopHooks) -> None:
-        if self._is_followed(hooks, trains=True):
+        if not hooks.is_building_graph() and self._is_followed(trains=True):
             self.current_call = call
             self._open(call, self._finder.backward())
 
     def begin_update(
         self, call: Call, hooks: LoopHooks, candidates: Iterable[object], has_closure: bool
     ) -> None:
-        if self._is_followed(hooks, trains=True):
+        if self._is_followed(trains=True):
             self.current_call, call.optimizers = call, self._optimizers_among(candidates)
             if not has_closure:  # Otherwise, the range opens when the closure has returned.
                 self._open(call, self._finder.update(call.optimizers))
@@ -192,10 +195,11 @@ class Tagger:
             call.optimizers = (call.optimizers or []) + self._optimizers_among(candidates)
 
     def _optimizers_among(self, candidates: Iterable[object]) -> list[Optimizer]:
-        return list(filter(None, map(self._finder.optimizers.get, candidates)))
+        return self._finder.optimizers.of_any(candidates)
 
     def end(self, call: Call, error: BaseException | None) -> None:
-        self._close(call, error)
+        if call.has_range:
+            self._close(call, error)
         if call.optimizers is not None:
             self._finder.updated(call.optimizers)
         elif call.batches is not None and error is None:
@@ -205,20 +209,20 @@ class Tagger:
             self._end_pass(call.batches)
             self._finder.found_no_batch()
 
-    def _is_followed(self, hooks: LoopHooks, *, trains: bool) -> bool:
-        """Whether this call is a part of the loop. `trains` is true for backward and updates."""
-        if hooks.is_building_graph():
-            return False
+    def _is_followed(self, *, trains: bool) -> bool:
+        """Whether this thread runs the loop. `trains` is true for backward passes and updates."""
+        if threading.get_ident() == self._training_thread_id:
+            return True
         current, followed = threading.current_thread(), self._thread
         if current is not followed:
             if not (trains or ROUTER.may_be_trainer()):  # A loader's worker may call layers.
                 return False
             is_free = followed is None or not followed.is_alive()
             has_better_claim = trains or current is threading.main_thread()
-            if not is_free and (self._thread_trains or not has_better_claim):
+            if not is_free and (self._training_thread_id is not None or not has_better_claim):
                 return False
-            self._thread, self._thread_trains = current, False
-        self._thread_trains |= trains
+            self._thread = current
+        self._training_thread_id = current.ident if trains else None
         return True
 
     # Ranges

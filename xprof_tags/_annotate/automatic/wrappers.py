@@ -59,11 +59,13 @@ class Wrappers:
                 raise
             if tagger.current_call is call:
                 tagger.current_call = None
-                tell(tagger.end, call, None)
+                if call.has_range or call.optimizers is not None or call.batches is not None:
+                    tell(tagger.end, call, None)
             return result
 
         self._tell = tell
         self._observe = self._hide(observe)
+        self._is_at = self._hide(_is_at)
         self._hide(Wrappers._stand_in_for)
 
     def _hide(self, function: Function) -> Function:
@@ -74,6 +76,9 @@ class Wrappers:
 
         def call_layer(*args: Any, **kwargs: Any) -> Any:
             if compile_guard.compiling() or tagger.current_call is not None:
+                # Every inner layer comes this way, and a call without `*` costs a third less.
+                if len(args) == 2 and not kwargs:
+                    return original(args[0], args[1])
                 return original(*args, **kwargs)
             return observe(tagger.begin_layer_call, args[:1], original, args, kwargs)
 
@@ -90,12 +95,12 @@ class Wrappers:
         return self._hide(run_backward)
 
     def fetch(self, original: Function) -> Function:
-        tagger, observe, tell = self.tagger, self._observe, self._tell
+        tagger, observe, is_at = self.tagger, self._observe, self._is_at
 
         def fetch_batch(iterator: object) -> Any:
             if compile_guard.compiling() or tagger.current_call is not None:
                 return original(iterator)
-            details = (iterator, tell(_is_at, _FOR_ITER, sys._getframe().f_back))
+            details = (iterator, is_at(_FOR_ITER, sys._getframe().f_back))
             return observe(tagger.begin_fetch, details, original, (iterator,), {})
 
         return self._hide(fetch_batch)
@@ -116,7 +121,7 @@ class Wrappers:
             # a loop leaves it, and a `for` statement can't tell if another stands in for it.
             is_kept = tell(hooks.keeps_iterator, loader)
             needs_stand_in = type(iterator) is GeneratorType or (
-                is_kept and tell(_is_at, _GET_ITER, sys._getframe().f_back)
+                is_kept and self._is_at(_GET_ITER, sys._getframe().f_back)
             )
             tell(tagger.add_iterator, iterator, loader, not is_kept or needs_stand_in)
             return self._stand_in_for(iterator) if needs_stand_in else iterator
@@ -126,7 +131,7 @@ class Wrappers:
     def _stand_in_for(self, iterator: Iterator[Any]) -> Iterator[Any]:
         try:
             while True:
-                details = (iterator, _is_at(_FOR_ITER, sys._getframe().f_back))
+                details = (iterator, self._is_at(_FOR_ITER, sys._getframe().f_back))
                 # No variable holds the batch, which would keep it alive during the next fetch.
                 yield self._observe(self.tagger.begin_fetch, details, next, (iterator,), {})
         except StopIteration:
