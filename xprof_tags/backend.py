@@ -467,6 +467,8 @@ class LoopHooks:
         update_methods: The names of the methods with which an optimizer updates parameters.
         update_calls: Other methods that update parameters, or decide not to, such as a gradient
             scaler's. Their first argument is the optimizer.
+        compiler_reads_layer_class: Whether a compiler looks `__call__` up on a layer's class, and
+            would translate the wrapper. The class then goes on showing the original.
 
     Example:
         >>> from xprof_tags.backend import LoopHooks
@@ -484,6 +486,7 @@ class LoopHooks:
     optimizer_constructors: Sequence[tuple[object, str]] = ()
     update_methods: Sequence[str] = ("step",)
     update_calls: Sequence[tuple[object, str]] = ()
+    compiler_reads_layer_class: bool = False
 
     def starts_workers(self, loader: Any) -> bool:
         """Return whether `iter(loader)` starts workers, and so is worth a `data` range.

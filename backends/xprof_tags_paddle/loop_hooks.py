@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import paddle
@@ -13,6 +12,7 @@ from xprof_tags.backend import LoopHooks
 
 class PaddleLoopHooks(LoopHooks):
     update_methods = ("step", "minimize")
+    compiler_reads_layer_class = True  # SOT does.
 
     def __init__(self) -> None:
         self.loaders = [(paddle.io.DataLoader, "__iter__")]
@@ -51,8 +51,3 @@ class PaddleLoopHooks(LoopHooks):
 
     def is_building_graph(self) -> bool:
         return not paddle.in_dynamic_mode()
-
-    def has_compiled_code(self) -> bool:
-        # SOT's guards look into `Layer.__call__`. Code that was converted from source has none.
-        caches = sys.modules.get("paddle.jit.sot.opcode_translator.executor.executor_cache")
-        return bool(caches and caches.OpcodeExecutorCache().cache)

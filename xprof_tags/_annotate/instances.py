@@ -142,10 +142,12 @@ def rebuild(plan: Plan, make: Callable[..., object], *arguments: object) -> obje
 def _layer_call(base: Any) -> Callable[..., Any]:
     # `base.__call__` is looked up each time, because torch.fx replaces it while it traces.
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if compile_guard.compiling() or not ROUTER.may_record[0]:
+        if compile_guard.compiling():
             return base.__call__(self, *args, **kwargs)
         if automatic.installation is not None:  # Its `forward` belongs around the layer's tags.
             return automatic.installation.as_layer_call(self, call_in_ranges)(self, *args, **kwargs)
+        if not ROUTER.may_record[0]:
+            return base.__call__(self, *args, **kwargs)
         return call_in_ranges(self, *args, **kwargs)
 
     def call_in_ranges(self: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -51,7 +51,8 @@ def _make_dynamo_guard() -> Guard:
 def _make_paddle_guard() -> Guard:
     global null_range
     base, core = sys.modules["paddle.base.dygraph.base"], sys.modules["paddle.base.core"]
-    is_simulating = getattr(base, "in_sot_simulation_mode", _never)
+    # Paddle 2.6 has no such function, and its SOT crashes on `bool()`, so `_never` won't do.
+    is_simulating = getattr(base, "in_sot_simulation_mode", lambda: False)
     is_converting = base.in_to_static_mode
     # Where SOT gives up on a frame, it would go on to translate ours, and crash on some.
     core.eval_frame_skip_file_prefix((_PACKAGE_FOLDER,))
@@ -94,7 +95,7 @@ def _is_called_by_sot() -> bool:
 
 #: The compilers that haven't been imported yet: each one's module, and what makes its guard.
 _not_imported = {_DYNAMO: _make_dynamo_guard, _PADDLE: _make_paddle_guard}
-_guards: dict[str, Guard] = dict.fromkeys(_not_imported, _never)
+_guards: dict[str, Guard] = dict.fromkeys(_not_imported, lambda: False)
 
 
 def _install_guard(module: str) -> None:

@@ -46,7 +46,7 @@ def replace(owner: object, name: str, replacement: object) -> Callable[[], None]
     original = getattr(owner, name)
 
     def restore() -> None:
-        if getattr(owner, name, None) is replacement:
+        if any(each is replacement for each in (getattr(owner, name, None), vars(owner).get(name))):
             setattr(owner, name, original)
 
     setattr(owner, name, replacement)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loops import STEP, MXNet, steps
-from support import job
+from support import NEEDS_GPU, job
 
 
 def printed(*arguments):
@@ -26,6 +26,10 @@ def test_torch_compile():
 @pytest.mark.paddle
 @pytest.mark.parametrize("mode", ["ast", "sot"])
 def test_paddle_to_static(mode):
+    import paddle
+
+    if mode == "ast" and paddle.is_compiled_with_cuda() and not paddle.device.cuda.device_count():
+        pytest.skip(NEEDS_GPU)  # Such a build crashes here, also without this library.
     result = printed("auto/paddle_to_static", mode)
     assert result == {"translations": [1] * 7, "outline": steps(STEP, 2, 4)}
 

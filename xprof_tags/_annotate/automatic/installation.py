@@ -49,7 +49,7 @@ class _Framework:
         wrappers, hooks = self.wrappers, self.wrappers.hooks
         self.loop.add(hooks.loaders, wrappers.loader)
         self.loop.add(hooks.fetches, wrappers.fetch)
-        self.loop.add(hooks.layer_calls, wrappers.layer_call)
+        self.loop.add(hooks.layer_calls, wrappers.layer_method)
         self.loop.add(hooks.backward_calls, wrappers.backward)
         self.loop.add(hooks.update_calls, wrappers.update)
         wrap_constructor = functools.partial(wrappers.constructor, then=self._optimizer_was_made)

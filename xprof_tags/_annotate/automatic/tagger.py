@@ -209,6 +209,10 @@ class Tagger:
             self._end_pass(call.batches)
             self._finder.found_no_batch()
 
+    def prefer_main_thread(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._is_followed(trains=False)
+
     def _is_followed(self, *, trains: bool) -> bool:
         """Whether this thread runs the loop. `trains` is true for backward passes and updates."""
         if threading.get_ident() == self._training_thread_id:

@@ -6,11 +6,12 @@ passed on. Each also passes straight on a call that is made inside another.
 
 from __future__ import annotations
 
+import functools
 import opcode
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType, GeneratorType
+from types import FrameType, GeneratorType, MethodType
 from typing import Any
 
 from xprof_tags._annotate.automatic.tagger import Call, Tagger
@@ -71,6 +72,13 @@ class Wrappers:
     def _hide(self, function: Function) -> Function:
         return self.hooks.hide_from_compiler(function, with_callees=False)
 
+    def layer_method(self, original: Function) -> Any:
+        """What takes the place of a layer class's `__call__`."""
+        wrapper = functools.update_wrapper(self.layer_call(original), original)
+        if self.hooks.compiler_reads_layer_class:
+            return _OutermostCallsOnly(original, wrapper, self.tagger)
+        return wrapper
+
     def layer_call(self, original: Function) -> Function:
         tagger, observe = self.tagger, self._observe
 
@@ -111,6 +119,7 @@ class Wrappers:
         def iterate(loader: object) -> Any:
             if compile_guard.compiling() or tagger.current_call is not None:
                 return original(loader)
+            tell(tagger.prefer_main_thread)  # A loader's own thread may call layers at once.
             if tell(hooks.starts_workers, loader):
                 iterator = observe(
                     tagger.begin_starting_workers, (loader,), original, (loader,), {}
@@ -190,6 +199,21 @@ class Wrappers:
             return loss
 
         return self._hide(run_closure)
+
+
+class _OutermostCallsOnly:
+    """A method that is the wrapper for an outermost call, and the original for all else."""
+
+    def __init__(self, original: Function, wrapper: Function, tagger: Tagger) -> None:
+        self._original = original
+        self._wrapper = wrapper
+        self._tagger = tagger
+
+    def __get__(self, layer: object, owner: type | None = None) -> Function:
+        if layer is None:
+            return self._original
+        is_inner = self._tagger.current_call is not None or compile_guard.compiling()
+        return MethodType(self._original if is_inner else self._wrapper, layer)
 
 
 def _is_at(instruction: int, frame: FrameType | None) -> bool:
