@@ -102,6 +102,11 @@ def test_a_window_that_is_never_reached(toy):
     assert "the window was never reached. Lower --steps." in done.stderr
 
 
+def test_a_script_with_its_own_steps_that_never_reaches_the_window(launch):
+    done = launch("builtin", "loop", "--auto", "--steps=50:60", code=7)
+    assert "the window was never reached" in done.stderr
+
+
 def test_a_job_that_calls_no_layer(toy):
     assert "called no layer that has parameters" in run_auto("-c", "import toy", **toy).stderr
 

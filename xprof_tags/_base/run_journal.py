@@ -12,7 +12,7 @@ VARIABLE = "_XPROF_TAGS_JOURNAL"
 ON, OPENED, FORKED = "on", "opened", "forked"
 #: The events of `--auto`. The start-up script of `run` notes the first two: that it ran, and that
 #: its Python lacks this library. Then come: a framework is watched, a layer was called, and a
-#: step was found.
+#: step was found or was reported by the script.
 STARTED, NO_LIBRARY = "started", "no-library"
 WATCHING, SAW_LAYER, FOUND_STEP = "watching", "saw-layer", "found-step"
 

@@ -14,7 +14,7 @@ def printed(*arguments):
 
 @pytest.mark.torch
 def test_torch_compile():
-    plain, auto = printed("auto/torch_compile", "plain"), printed("auto/torch_compile", "auto")
+    plain, auto = printed("auto/torch_compile")
     for case, expected in plain.items():
         assert auto[case]["dynamo"] == expected["dynamo"], case
         assert auto[case]["weights"] == expected["weights"], case

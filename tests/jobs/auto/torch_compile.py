@@ -1,10 +1,6 @@
-"""Trains compiled models while a window opens and closes, and prints what Dynamo did.
-
-Usage: torch_compile.py plain|auto. With `auto`, it also prints the outline of each case.
-"""
+"""Trains compiled models while a window opens and closes, and prints what Dynamo did."""
 
 import json
-import sys
 import warnings
 
 import torch
@@ -46,7 +42,7 @@ def compiled_step(net, optimizer, backend):
     return torch.compile(train, backend=backend)
 
 
-def run(make_step):
+def run(make_step, *, is_auto):
     graphs = []
 
     def backend(graph, inputs):
@@ -56,7 +52,7 @@ def run(make_step):
     torch._dynamo.reset()
     counters.clear()
     torch.manual_seed(0)
-    folder, is_auto = make_step.__name__, sys.argv[1] == "auto"
+    folder = make_step.__name__
     with Profiler(enabled=is_auto, auto_tag=True, start_step=2, stop_step=4, output_dir=folder):
         net = torch.nn.Sequential(Net())
         step = make_step(net, kit.optimizer(net), backend)
@@ -69,4 +65,5 @@ def run(make_step):
 
 warnings.filterwarnings("error", message=".*global hooks")
 cases = (compiled_model, compiled_in_place, compiled_step)
-print(json.dumps({case.__name__: run(case) for case in cases}))
+plain, auto = ({case.__name__: run(case, is_auto=on) for case in cases} for on in (False, True))
+print(json.dumps([plain, auto]))

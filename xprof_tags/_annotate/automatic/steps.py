@@ -39,7 +39,7 @@ class StepReporter:
             # Steps that come from `profile_tag` don't pass through `leave_to_script`.
             has_other_step = window.step is not None and window.step is not self._step
             if has_other_step or type(ROUTER.last_tag_step) is int:
-                self._script_reports = True
+                self._note_that_script_reports()
                 if self._step is not None and self._step is window.step:
                     self._step.discarded = False  # The tags have the same numbers.
         return self._script_reports
@@ -47,15 +47,20 @@ class StepReporter:
     def leave_to_script(self, window: Window) -> None:
         """The script is about to report a step. The calls so far only led up to it."""
         if window is ROUTER.window and not self.script_reports():
-            self._script_reports, self.is_restarting = True, False
+            self._note_that_script_reports()
             ROUTER.end_step(window, self._step, discard=True)
+
+    def _note_that_script_reports(self) -> None:
+        self._script_reports, self.is_restarting = True, False
+        run_journal.note(run_journal.FOUND_STEP)
 
     def begin(self, *, after_whole_step: bool) -> None:
         if self.script_reports() or (window := self._window) is None:
             return
         if after_whole_step and self._step is not None:
             self._count(window)
-        # `from_tag` leaves the script's `profile_tag` free to move the window.
+        # `from_tag` leaves the script's `profile_tag` free to move the window. The router calls
+        # back before the new step is known to be ours, which is what the flag is for.
         try:
             self._is_beginning, self.is_restarting = True, False
             self._step = ROUTER.begin_step(window, self._number, from_tag=True)

@@ -49,14 +49,14 @@ def _why_no_steps(outcome: Outcome) -> str | None:
     events = outcome.journal.events
     if run_journal.FOUND_STEP in events:
         return None
+    if run_journal.WATCHING in events and outcome.exit_code:
+        return "the job failed before its first step."
     if run_journal.SAW_LAYER in events:
         return (
-            "the script made an optimizer, but only evaluated its model. Run it without --steps "
-            "to record that, or have it report its steps with profile_setup() or steps()."
+            "the script made an optimizer, but only evaluated its model. That is recorded only "
+            "without --steps. For steps, call profile_setup() or steps() in the script."
         )
     if run_journal.WATCHING in events:
-        if outcome.exit_code:
-            return "the job failed before its first step."
         return (
             "the job called no layer that has parameters, and ran no backward pass. Calls inside "
             "compiled functions and static graphs can't be seen, and a Profiler with "
