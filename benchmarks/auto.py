@@ -4,7 +4,7 @@
 
 Needs torch. A real step's noise would hide the cost, and the cost doesn't depend on the work in
 the layers. So the model has the layers of ResNet-18, but they only pass a tensor
-on, apart from one weight at the end. The three cases take turns in each round.
+on, apart from one weight at the end. The cases take turns in each round.
 """
 
 import itertools
@@ -62,14 +62,18 @@ def count_layer_calls():
 CASES = {
     "no profiler": {"enabled": False},
     "before the window": {"enabled": True, "auto_tag": True, "start_step": 10**6},
+    "waiting for start()": {"enabled": True, "auto_tag": True, "start_step": "manual"},
     "after the window": {"enabled": True, "auto_tag": True, "stop_step": 1},
 }
 torch.set_num_threads(1)
-logging.getLogger("xprof_tags").setLevel(logging.ERROR)  # One window never opens.
+logging.getLogger("xprof_tags").setLevel(logging.ERROR)  # Two windows never open.
 rounds = [{name: median_step_ns(**case) for name, case in CASES.items()} for _ in range(ROUNDS)]
 print(f"{count_layer_calls()} layer calls a step (target: at most 50 us before, and 0 after)")
+print(f"{'':<20} {'median step':>14} {'added':>10} {'ratio':>7} {'added, in the best rounds':>27}")
+best_plain = min(each["no profiler"] for each in rounds)
 for name in CASES:
     step_us = statistics.median(each[name] for each in rounds) / 1000
     added_us = statistics.median(each[name] - each["no profiler"] for each in rounds) / 1000
     ratio = statistics.median(each[name] / each["no profiler"] for each in rounds)
-    print(f"{name:<18} {step_us:7.1f} us a step {added_us:+7.1f} us  x{ratio:.3f}")
+    best_us = (min(each[name] for each in rounds) - best_plain) / 1000
+    print(f"{name:<20} {step_us:11.1f} us {added_us:+7.1f} us {ratio:7.3f} {best_us:+24.1f} us")

@@ -69,6 +69,41 @@ def test_what_follows_an_evaluation_is_never_a_part_of_it(kit, model, start):
     assert lines == [f"0: {NO_LOADER}", "evaluate", "save", f"1: {NO_LOADER}", "evaluate", "save"]
 
 
+@pytest.mark.parametrize("first", range(6, 13))
+def test_a_late_window_has_the_same_steps_as_a_whole_run(kit, model, start, first):
+    run, train, validation = (
+        start(start_step=first, stop_step=first + 2),
+        kit.loader(10),
+        kit.loader(2),
+    )
+    for epoch in range(3):
+        for index, batch in enumerate(train):
+            xprof_tags.range_push(f"batch{epoch * 10 + index}")
+            xprof_tags.range_pop()
+            kit.backward(model[0], batch)
+            if index % 2:
+                kit.step(model[1])
+        kit.evaluate(model[0], validation)
+    expected = [
+        f"{n}: data batch{2 * n} forward backward data batch{2 * n + 1} forward backward optimizer"
+        for n in (first, first + 1)
+    ]
+    assert [line for line in run.outline() if line != "evaluate"] == expected
+
+
+def test_start_and_a_second_optimizer_long_before_the_window(kit, model, start):
+    run, other = start(start_step=100), kit.net()
+    for _ in range(6):
+        kit.train(*model, kit.tensor())
+    other_optimizer = kit.optimizer(other)
+    for index in range(3):
+        if index == 2:
+            run.profiler.start()
+        kit.train(*model, kit.tensor())
+        kit.train(other, other_optimizer, kit.tensor())
+    assert run.outline() == [f"8: {NO_LOADER} {NO_LOADER}"]
+
+
 def test_accumulation(kit, model, start):
     run = start()
     for index, batch in enumerate(kit.loader(6)):

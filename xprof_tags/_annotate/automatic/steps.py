@@ -6,6 +6,9 @@ from xprof_tags._base import log, run_journal
 from xprof_tags._runtime.router import ROUTER
 from xprof_tags._runtime.window import State, Step, Window
 
+#: How many steps are followed in full at the start of a run, and again just before the window.
+_STEPS_TO_LEARN_FROM = 3
+
 
 class StepReporter:
     def __init__(self) -> None:
@@ -43,6 +46,16 @@ class StepReporter:
                 if self._step is not None and self._step is window.step:
                     self._step.discarded = False  # The tags have the same numbers.
         return self._script_reports
+
+    def is_far_from_window(self) -> bool:
+        """Whether the next few steps are certain not to be recorded, unless `start()` is called."""
+        window = self._window
+        if window is None or self._script_reports or window.state is not State.WAITING:
+            return False
+        start = window.settings.start_step
+        if not isinstance(start, int):
+            return False
+        return _STEPS_TO_LEARN_FROM <= self._number < start - _STEPS_TO_LEARN_FROM
 
     def leave_to_script(self, window: Window) -> None:
         """The script is about to report a step. The calls so far only led up to it."""

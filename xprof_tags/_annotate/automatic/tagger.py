@@ -21,6 +21,7 @@ class Call(Phase):
     """One outermost call. It has no `__init__`, whose frame a compiler would take over."""
 
     has_range = False
+    is_only_counted = False
     #: For a fetch, its iterator. For an update, the optimizers that take part.
     batches: Pass | None = None
     optimizers: list[Optimizer] | None = None
@@ -28,6 +29,8 @@ class Call(Phase):
 
 #: While tagging is off, this stands as the current call, so that the wrappers pass all calls on.
 _OFF = Call()
+#: The same, far from the window. With one optimizer, its updates are enough to count the steps.
+COUNTING = Call()
 
 
 class _EvaluationLoop(Phase):
@@ -90,6 +93,8 @@ class Tagger:
         step = None if ROUTER.window is None else ROUTER.window.step
         is_new = step is not None and step is not self._last_step_seen
         self._last_step_seen = step
+        if self.current_call is COUNTING and not self.steps.is_far_from_window():
+            self.current_call = None
         if is_new and thread.stack and self.steps.script_reports():
             self._phases.note_new_step()
 
@@ -104,6 +109,8 @@ class Tagger:
 
     def add_optimizer(self, optimizer: object) -> None:
         self._finder.add_optimizer(optimizer)
+        if self.current_call is COUNTING:
+            self.current_call = None
 
     def add_iterator(self, iterator: object, loader: object, ends_with_loop: bool) -> None:
         self.leave_iterator(iterator)  # A loader may use the same one again.
@@ -136,7 +143,7 @@ class Tagger:
         self._open(call, self._finder.fetch(batches, gradients_off=gradients_off))
 
     def begin_starting_workers(self, call: Call, hooks: LoopHooks, loader: object) -> None:
-        if self._is_followed(trains=False):
+        if self.current_call is None and self._is_followed(trains=False):
             self.current_call = call
             batches = Pass(self._record_of_loader(loader), is_under_way=False)
             self._open(call, self._finder.fetch(batches, gradients_off=False))
@@ -171,6 +178,10 @@ class Tagger:
             if not has_closure:  # Otherwise, the range opens when the closure has returned.
                 self._open(call, self._finder.update(call.optimizers))
 
+    def begin_counted_update(self, call: Call, hooks: LoopHooks) -> None:
+        if self._is_followed(trains=True):
+            self.current_call, call.optimizers, call.is_only_counted = call, [], True
+
     def pause_update(self) -> Call | None:
         call = self.current_call
         if (
@@ -202,12 +213,23 @@ class Tagger:
             self._close(call, error)
         if call.optimizers is not None:
             self._finder.updated(call.optimizers)
+            if call.is_only_counted or self._can_only_count():
+                self._count_update()
         elif call.batches is not None and error is None:
             self._finder.found_batch()
         elif call.batches is not None and isinstance(error, StopIteration):
             call.batches.loader.shows_end = True
             self._end_pass(call.batches)
             self._finder.found_no_batch()
+
+    def _can_only_count(self) -> bool:
+        return len(self._finder.optimizers) == 1 and self.steps.is_far_from_window()
+
+    def _count_update(self) -> None:
+        self._finder.forget_step()
+        self.steps.begin(after_whole_step=True)
+        if self.current_call is None and self._can_only_count():
+            self.current_call = COUNTING
 
     def prefer_main_thread(self) -> None:
         if threading.current_thread() is threading.main_thread():

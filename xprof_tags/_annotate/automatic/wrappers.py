@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType, GeneratorType, MethodType
 from typing import Any
 
-from xprof_tags._annotate.automatic.tagger import Call, Tagger
+from xprof_tags._annotate.automatic.tagger import COUNTING, Call, Tagger
 from xprof_tags._base import compile_guard
 from xprof_tags.backend import LoopHooks
 
@@ -117,7 +117,8 @@ class Wrappers:
         tagger, observe, tell, hooks = self.tagger, self._observe, self._tell, self.hooks
 
         def iterate(loader: object) -> Any:
-            if compile_guard.compiling() or tagger.current_call is not None:
+            # While steps are only counted, an iterator may still last until the window opens.
+            if compile_guard.compiling() or tagger.current_call not in (None, COUNTING):
                 return original(loader)
             tell(tagger.prefer_main_thread)  # A loader's own thread may call layers at once.
             if tell(hooks.starts_workers, loader):
@@ -169,6 +170,8 @@ class Wrappers:
         def update(*args: Any, **kwargs: Any) -> Any:
             if compile_guard.compiling() or not tagger.is_on:
                 return original(*args, **kwargs)
+            if tagger.current_call is COUNTING:
+                return observe(tagger.begin_counted_update, (), original, args, kwargs)
             # A gradient scaler is given the optimizer.
             candidates = (owner and owner(), *args[:2], kwargs.get("optimizer"))
             if tagger.current_call is not None:
