@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from xprof_tags.analysis.gpu_work import Activity
-from xprof_tags.analysis.intervals import concatenate
+from xprof_tags.analysis.intervals import concatenate, time_in_bins
 from xprof_tags.analysis.rows import NestedTimeline, Row
 from xprof_tags.analysis.tree import Place
 
@@ -150,6 +150,8 @@ class Rank:
         for trainer in self.trainers:
             steps = trainer.timeline.steps
             sources = self._workers_by_steps[id(steps)] if row.key.worker else [trainer]
-            source_times = [source.step_times(row.index) for source in sources]
-            times.append(sum(source_times, np.zeros(len(steps), np.int64)))
+            calls = [(source.timeline.ranges, source.ranges_of(row.index)) for source in sources]
+            start = concatenate([ranges.start[indexes] for ranges, indexes in calls])
+            end = concatenate([ranges.end[indexes] for ranges, indexes in calls])
+            times.append(time_in_bins(start, end, steps.start, steps.end))
         return concatenate(times)

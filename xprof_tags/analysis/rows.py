@@ -79,11 +79,6 @@ class NestedTimeline:
     #: Which ranges of other threads have their rows under the training thread's, if any do.
     is_folded: Mask | None = None
 
-    def step_times(self, row: int) -> Ints:
-        """Return the row's time in each of this timeline's steps."""
-        ranges, steps = self.timeline.ranges.take(self.ranges_of(row)), self.timeline.steps
-        return intervals.time_in_bins(ranges.start, ranges.end, steps.start, steps.end)
-
     def outermost_tags(self) -> Mask:
         """Return which of the training thread's ranges have no parent, or one around steps."""
         timeline = self.timeline

@@ -113,7 +113,8 @@ class Timeline:
 
     def ends_a_window(self) -> Mask:
         """Return which steps are followed by the end of the recording, and not by another step."""
-        is_last: Mask = ~np.isin(self.gap_end, self.all_step_starts)
+        next_step = np.searchsorted(self.all_step_starts, self.gap_end)
+        is_last: Mask = np.r_[self.all_step_starts, _NEVER][next_step] != self.gap_end
         return is_last
 
     def ends_a_stretch(self) -> Mask:
