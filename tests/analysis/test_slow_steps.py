@@ -165,6 +165,18 @@ def test_time_spent_waiting_for_a_cpu_is_not_blamed_on_a_tag(slow_ms, expected):
     assert not expected or expected in found["slowdown"]
 
 
+@pytest.mark.parametrize(("wait_share", "is_named"), [(0.05, False), (0.45, True)])
+def test_a_slowdown_on_a_busy_machine_says_so(wait_share, is_named):
+    groups, now = [], 1
+    for number in range(40):
+        ms = 40 if number >= 20 else 10
+        waited = measurement(now, of="step measurement", run_queue_ns=int(ms * wait_share * MS))
+        groups += [span("forward", now, now + ms), waited, step(number, now, now := now + ms)]
+    evidence = findings(write("a", *groups))["slowdown"]
+    assert '"forward"' in evidence
+    assert ("waits for a CPU for 45% of those steps" in evidence) == is_named
+
+
 def test_on_a_gpu_only_device_time_counts():
     # The host runs ahead, and waits for the device when it logs.
     steps = [{"forward": (1, 20), "log": (190 if n % 10 == 9 else 0.1, 0.1)} for n in range(40)]
