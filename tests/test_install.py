@@ -58,6 +58,8 @@ def test_the_demo_runs_with_the_nvtx_package_and_without(sources, source, versio
     (packages,) = Path("env").glob("lib/*/site-packages")
     assert not (packages / "backends").exists()
     assert len(list(packages.glob("xprof_tags*/py.typed"))) == 4
+    auto = call("-m", "xprof_tags", "run", "--auto", "--", "env/bin/python", "-c", "pass")
+    assert "the job imported none of torch" in auto.stderr  # So the start-up script ran.
 
 
 def test_mxnets_numpy_is_not_upgraded(sources):

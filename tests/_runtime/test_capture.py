@@ -87,7 +87,7 @@ def test_each_request_is_served_once_in_a_folder_of_its_own(clock, said):
     assert (steps_in(first), steps_in(second)) == ([5, 6, 7], [18, 19])
     assert {Path(path).parent.name for path in job.prof.files} == {first.name, second.name}
     assert counts(analysis.load(FOLDER)) == {"work": 5}
-    assert not analysis.load(FOLDER)["warnings"]
+    assert not analysis.load(first)["warnings"] + analysis.load(second)["warnings"]
     assert not said()
 
 

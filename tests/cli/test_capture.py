@@ -283,6 +283,25 @@ def test_a_job_under_run_is_found_in_its_own_folder(cli, train):
     assert not list(FOLDER.rglob(".xprof-request*"))
 
 
+def test_run_says_that_nobody_asked_for_a_capture(train):
+    job = train("loop", "setup", before=[*COMMAND, "run", "--tool", "builtin", "--"])
+    wait_for_processes(1)
+    (message,) = finish(job).splitlines()
+    assert "no `xprof-tags capture` asked for a window" in message
+
+
+@pytest.mark.torch
+def test_an_unannotated_job_under_run_auto(cli, train):
+    job = train("unannotated", before=[*COMMAND, "run", "--auto", "--tool", "builtin", "--"])
+    wait_for_processes(1)
+    for count in (10, 3):  # The first crosses the end of an epoch.
+        code, _, err = cli("capture", FOLDER, "--count", count, *PATIENT)
+        assert code == 0, err
+        phases = ("data", "forward", "backward", "optimizer")
+        assert counts(analysis.load(folder_in(err))) == dict.fromkeys(phases, count)
+    finish(job)
+
+
 @pytest.mark.nsys
 def test_under_nsys_both_record_the_capture(cli, train):
     nsys = ["nsys", *NSYS_FLAGS, "-t", "nvtx", "--export", "sqlite", "-o", "nsys"]

@@ -42,8 +42,8 @@ class Plan:
         return " ".join([*settings, shlex.join(prefix + self.command)])
 
     def files(self) -> list[Path]:
-        """What has been written to the folder."""
-        return list(Path(self.folder).glob("*"))
+        """What has been recorded in the folder. The files of `capture` have hidden names."""
+        return list(Path(self.folder).glob("[!.]*"))
 
 
 def make_plan(
