@@ -92,6 +92,12 @@ def test_a_leak_in_every_fourth_step():
     assert evidence.startswith("Resident memory grows by 1MiB per step")
 
 
+def test_resident_memory_may_grow_unevenly_and_its_tag_is_only_a_hint():
+    steps = [HEALTHY | {"log": change} for change in [1.4] * 26 + [0.8] * 24]
+    (finding,) = analysis.load(memory_loop("a", steps, kind="resident"))["findings"]
+    assert (finding["id"], "only a hint" in finding["advice"]) == ("memory-growth", True)
+
+
 @pytest.mark.parametrize(
     "changes",
     [

@@ -103,7 +103,9 @@ def test_flash_attention_leads_and_not_the_copy_that_waits_for_it(real_traces, c
     tags = rows(analysis.load(path))
     assert tags["aten::to"]["span_share"] > 0.5 > 0.1 > tags["aten::to"]["device_share"]
     assert tags["FlashAttnFunc"]["device_share"] == pytest.approx(0.44, abs=0.01)
-    assert table_lines(cli("report", path)[1])[0].startswith("FlashAttnFunc ")
+    out = cli("report", path)[1]
+    assert table_lines(out)[0].startswith("FlashAttnFunc ")
+    assert out.startswith("Rank 0, the sum of 2 processes: ")
 
 
 def test_autograds_ranges_sit_under_the_backward_tag(real_traces, cli):

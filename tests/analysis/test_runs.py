@@ -188,6 +188,19 @@ def test_latest_names_a_damaged_file_unless_it_is_of_an_older_run(at, folder, is
     assert damaged in trace.seen_files
 
 
+def test_latest_does_not_fall_back_from_a_run_that_recorded_nothing():
+    def run_folder(at):
+        return time.strftime("run-%Y%m%d-%H%M%S-abcdef", time.localtime(BOOT + at))
+
+    recorded = window(100, 7, folder=run_folder(99))
+    Path("out", run_folder(0)).mkdir()
+    assert readers.read(["out"], latest=True).files == [recorded]
+    Path("out", run_folder(200)).mkdir()
+    with pytest.raises(analysis.TraceError, match=f"{run_folder(200)}: This is the newest run"):
+        readers.read(["out"], latest=True)
+    assert readers.read(["out"]).files == [recorded]
+
+
 def test_a_real_job_that_is_run_twice():
     settings = {"ENABLE_PROFILE": 1, "XPROF_TAGS_RECORD": "trace,cprofile"}
     job("run/epochs", **settings)

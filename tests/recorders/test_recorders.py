@@ -139,6 +139,7 @@ def test_cprofile_holds_just_the_window(cli, monkeypatch):
     mine = next(each for each in report["functions"] if each["name"].startswith("inside ("))
     assert (mine["calls"], mine["rank"], mine["total_ns"] >= 20e6) == (2, 2, True)
     assert "time.sleep" in cli("report", file)[1]
+    assert not any("perf_counter" in each["name"] for each in report["functions"])
 
 
 def test_a_profile_py_that_hides_the_standard_one_is_named_and_the_rest_goes_on():

@@ -204,7 +204,8 @@ class Emitters:
     def _make_cuda_profiler_chain(self) -> list[Emitter]:
         backend = self.backend
         consequence = (
-            "It needs a CUDA build and a GPU. Without them, have nsys capture the window with "
+            "It needs a CUDA build and a GPU. That matters only if nsys waits for it, which it "
+            "doesn't under `xprof-tags run`, or with "
             "`--capture-range=nvtx --nvtx-capture=window@xprof_tags`."
         )
         return [

@@ -56,12 +56,21 @@ def _pass_entry(folded: Pass, colors: dict[str, str]) -> Data:
                 "gaps": _gaps_entry(rank),
                 "other_passes_ns": rank.other_passes_ns,
                 "overrun_ns": _overrun_ns(rank),
+                "summed_processes": _count_summed_processes(rank),
             }
             for rank in summary.ranks
         ],
         "tags": [tag for rank in summary.ranks for tag in _tag_entries(rank, has_gpu, colors)],
         "gpu": gpu.statistics(summary.timelines, names) if has_gpu else None,
     }
+
+
+def _count_summed_processes(rank: Rank) -> int:
+    """Count the processes that share this rank only because their trace gives them none."""
+    timelines = [trainer.timeline for trainer in rank.trainers]
+    return len(
+        {each.process.pid for each in timelines if len(each.ranges) and not each.process.has_rank}
+    )
 
 
 def _gaps_entry(rank: Rank) -> Data:

@@ -21,6 +21,10 @@ _MIN_STEPS = 8
 #: The least growth per step that counts. Resident memory also moves with malloc's caches.
 _MIN_ALLOCATOR_BYTES, _MIN_RESIDENT_BYTES = 64 << 10, 256 << 10
 _MAX_TAGS_NAMED = 3
+_RESIDENT_CAVEAT = (
+    "That is only a hint: one tag may keep memory that another has freed, and the other then has "
+    "to get more. Look there first, and then in the rest of the step,"
+)
 
 
 class _Part(NamedTuple):
@@ -43,18 +47,19 @@ def growth(rank: Rank) -> Iterator[Problem]:
     for trainer in rank.memory.trainers:
         used = trainer.timeline.step_values(Quantity.STEP_MEMORY)
         for steps in _unbroken_runs(trainer, used):
-            rate = _steady_growth(used[steps])
+            rate = _steady_growth(used[steps], is_allocator)
             if rate < (_MIN_ALLOCATOR_BYTES if is_allocator else _MIN_RESIDENT_BYTES):
                 continue
             later = steps[len(steps) // 2 :]
             actual_rate = int(used[later[-1]] - used[later[0] - 1]) / len(later)
             suspects = _find_leak(rank, _net_per_step(trainer, later), rate, actual_rate)
             what = "allocated" if is_allocator else "resident"
+            where = "Look there" if is_allocator else _RESIDENT_CAVEAT
             yield Problem(
                 rate,
                 f"{what} memory grows by {size(rate)} per step, to {size(int(used[steps[-1]]))}, "
                 f"and does not level off. {_describe(suspects)}",
-                "Look there for something that is kept from step to step, such as a list of "
+                f"{where} for something that is kept from step to step, such as a list of "
                 "outputs, or a loss that is stored with its graph. Store loss.item() instead.",
             )
 
@@ -67,14 +72,15 @@ def _unbroken_runs(trainer: NestedTimeline, used: Ints) -> list[Ints]:
     return [run for run in np.split(steps, breaks) if len(run) >= _MIN_STEPS]
 
 
-def _steady_growth(used: Ints) -> float:
+def _steady_growth(used: Ints, is_allocator: bool) -> float:
     """Return the growth per step late in the run, or 0 if it levels off or is not steady."""
     # Each quarter's minimum ignores what comes and goes, such as a large batch or garbage.
     quarter = len(used) // 4
     floors = used[-3 * quarter :].reshape(3, quarter).min(axis=1)
     earlier, later = (np.diff(floors) / quarter).tolist()
     rate: float = (earlier + later) / 2
-    if min(earlier, later) <= 0 or later < 0.7 * earlier or earlier < 0.25 * later:
+    least_later = (0.7 if is_allocator else 0.5) * earlier  # Resident memory grows in jumps.
+    if min(earlier, later) <= 0 or later < least_later or earlier < 0.25 * later:
         return 0
     if used[-max(quarter // 2, 1) :].max() - used[-quarter - 1 :].min() < 0.5 * rate * quarter:
         return 0

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from xprof_tags.analysis.model import Ints, Mask
 
 _MAX_TAGS_NAMED = 3
+#: From this share of the slow steps, their wait for a CPU is worth a mention.
+_NOTABLE_WAIT_SHARE = 0.2
 
 
 class Growth(NamedTuple):
@@ -42,6 +44,21 @@ def run_queue_wait(rank: Rank) -> Ints:
     timelines = [trainer.timeline for trainer in rank.trainers]
     waits = concatenate([each.step_values(Quantity.STEP_RUN_QUEUE_WAIT) for each in timelines])
     return np.clip(waits, 0, rank.host.step_ns)
+
+
+def mention_busy_machine(rank: Rank, is_slow: Mask) -> str:
+    """Return a sentence to append if the slow steps spent much time waiting for a CPU.
+
+    That wait may not be all that a busy machine costs: threads spin for one that has no CPU.
+    """
+    steady = after_warm_up(rank)
+    waited_ns, step_ns = run_queue_wait(rank)[steady][is_slow], rank.times.step_ns[steady][is_slow]
+    if (share := waited_ns.sum() / step_ns.sum()) < _NOTABLE_WAIT_SHARE:
+        return ""
+    return (
+        " A busy machine may be the cause: the training thread waits for a CPU for "
+        f"{share:.0%} of those steps."
+    )
 
 
 def what_grew(rank: Rank, is_slow: Mask, is_usual: Mask) -> list[Growth]:

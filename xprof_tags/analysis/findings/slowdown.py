@@ -26,8 +26,6 @@ _MIN_STEPS_BEFORE, _MIN_SLOW_STEPS = 3, 5
 _LASTING_RATIO, _PASSING_RATIO = 1.3, 1.5
 #: The same, if other programs' use of the CPUs explains most of it.
 _BUSY_MACHINE_RATIO = 3
-#: From this share of the slow steps, their wait for a CPU is worth a mention.
-_NOTABLE_WAIT_SHARE = 0.2
 
 
 def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
@@ -74,12 +72,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             f"--steps-after {numbers[first]}:{'' if is_slow[-1] else numbers[end - 1] + 1}."
         )
     evidence = f"{when}, {change}. {slow_steps.describe(causes, suspicion, others)}"
-    # Threads that spin for one that has no CPU turn a busy machine into computing time.
-    if (wait_share := np.median(waited_ns[is_slow]) / slow_ns) >= _NOTABLE_WAIT_SHARE:
-        evidence += (
-            " A busy machine may be the cause: the training thread waits for a CPU for "
-            f"{wait_share:.0%} of those steps."
-        )
+    evidence += slow_steps.mention_busy_machine(rank, is_slow)
     yield Problem(suspicion + share, evidence + gain(share, "those steps"), advice)
 
 

@@ -71,6 +71,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
                 f"{_how_often(series, numbers)}, taking {duration(stall_ns)} "
                 f"where others take {duration(usual_ns)}. "
                 + slow_steps.describe(causes, suspicions[-1], others)
+                + slow_steps.mention_busy_machine(rank, series.is_stall)
             )
     yield Problem(
         suspicions[0] + share,

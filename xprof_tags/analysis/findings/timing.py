@@ -20,7 +20,7 @@ from xprof_tags.analysis.findings.base import (
 from xprof_tags.analysis.gpu_work import Activity
 from xprof_tags.analysis.rank import Rank
 from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.text import duration, join, percent, pluralize, quoted
+from xprof_tags.analysis.text import duration, join, percent, quoted
 from xprof_tags.analysis.tree import Place
 
 _MAX_TAGS_NAMED = 3
@@ -116,9 +116,10 @@ def warm_up(rank: Rank) -> Iterator[Problem]:
     median = float(np.median(step_ns[count:]))
     excess_share = (step_ns[:count].sum() - count * median) / step_ns.sum()
     if excess_share >= 0.1:
+        first_steps = "step" if count == 1 else f"{count} steps"
         yield Problem(
             excess_share,
-            f"warm-up slows the first {pluralize(count, 'step')} to as much as "
+            f"warm-up slows the first {first_steps} to as much as "
             f"{duration(int(step_ns[:count].max()))}. A typical step takes {duration(median)}."
             + gain(excess_share, "the mean step"),
             f"Exclude the warm-up with --steps {step_numbers[count]}:{step_numbers.max() + 1}.",

@@ -33,6 +33,7 @@ def read(
             files, damaged = _read_folder(path, reader)
             *older, newest = runs.find(files)
             if latest:
+                runs.check_that_none_is_newer(path, newest)
                 files = newest.files
                 damaged = {
                     file: error

@@ -33,7 +33,18 @@ _LIBRARY_MODULE = re.compile(
 _BACKENDS = ("xprof_tags_torch/", "xprof_tags_paddle/", "xprof_tags_mxnet/")
 _PACKAGES = ("xprof_tags/", *_BACKENDS, *(f"backends/{package}" for package in _BACKENDS))
 #: These parts of the library never call the user's code.
-_RECORDING_PACKAGES = ("xprof_tags/recorders/", "xprof_tags/_nvtx/")
+_RECORDING_PACKAGES = tuple(
+    f"xprof_tags/{part}"
+    for part in (
+        "_runtime/",
+        "recorders/",
+        "_nvtx/",
+        "_settings/",
+        "backend.py",
+        "colors.py",
+        "_base/",
+    )
+)
 
 #: A function's source file, first line and name.
 _Function = tuple[str, int, str]

@@ -13,7 +13,7 @@ _RECORDED_FILE = re.compile(
     re.ASCII,
 )
 _OTHER_TRACE_SUFFIXES = (".pt.trace.json", ".pt.trace.json.gz", ".paddle_trace.json", ".nsys-rep")
-_RUN_FOLDER = re.compile(r"run-\d{8}-\d{6}-[0-9a-f]{6}")
+_RUN_FOLDER = re.compile(r"run-(\d{8}-\d{6})-[0-9a-f]{6}")
 
 
 class RecordedName(NamedTuple):
@@ -28,13 +28,16 @@ class RecordedName(NamedTuple):
 
 def parse(path: str) -> RecordedName | None:
     match = _RECORDED_FILE.fullmatch(os.path.basename(path))
-    if match is None:
+    if match is None or (time_ns := _parse_time(match[1])) is None:
         return None
+    return RecordedName(time_ns, int(match[2]), bool(match[3]), int(match[4]))
+
+
+def _parse_time(text: str) -> int | None:
     try:
-        seconds = int(datetime.strptime(match[1], "%Y%m%d-%H%M%S").timestamp())
+        return int(datetime.strptime(text, "%Y%m%d-%H%M%S").timestamp()) * 10**9
     except (ValueError, OverflowError, OSError):
         return None
-    return RecordedName(seconds * 10**9, int(match[2]), bool(match[3]), int(match[4]))
 
 
 def promises_a_trace(path: str) -> bool:
@@ -49,3 +52,9 @@ def promises_a_trace(path: str) -> bool:
 def is_run_folder(folder: str) -> bool:
     """Whether `xprof-tags run` made the folder, which then holds the files of one command."""
     return _RUN_FOLDER.fullmatch(os.path.basename(folder)) is not None
+
+
+def start_of_run(folder: str) -> int | None:
+    """Return when `xprof-tags run` made the folder, or None if it is another kind of folder."""
+    match = _RUN_FOLDER.fullmatch(os.path.basename(folder))
+    return _parse_time(match[1]) if match else None

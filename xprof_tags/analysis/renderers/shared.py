@@ -18,6 +18,8 @@ def rank_heading(rank: Data) -> str:
     title = f"Rank {rank['rank']}"
     if rank["backend"]:
         title += f" ({rank['backend']})"
+    if rank["summed_processes"] > 1:
+        title += f", the sum of {rank['summed_processes']} processes"
     steps = rank["steps"]
     if steps is None:
         return f"{title}: no steps, so shares are of the whole tagged time"

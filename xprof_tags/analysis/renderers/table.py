@@ -107,7 +107,7 @@ def _print_tables(printer: Printer, tables: list[TagTable], max_lines: int) -> N
         printer.print()
         if title := table.title():
             printer.print(title, "bold")
-        if note := table.clock_note():
+        if note := table.note():
             printer.print(note, "dim")
         headings = table.headings(show_all=printer.show_all)
         lines = [(indented_name(tag), table.values(tag)) for tag in shown] + table.untagged_lines()
@@ -154,7 +154,7 @@ def _print_kernels_and_operators(
         if tags:
             if not gpu:
                 printer.print()
-            printer.print(f"Top {kind}", "bold")
+            printer.print(f"Top {kind}, by total time", "bold")
         lists = [tag[kind] for tag in tags]
         short_names = _short_kernel_names(printer, lists if kind == "kernels" else [])
         for tag in tags:

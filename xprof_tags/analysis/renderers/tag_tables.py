@@ -153,9 +153,13 @@ class TagTable(NamedTuple):
             )
         return text
 
-    def clock_note(self) -> str | None:
-        """Say which clock the shares are on, if the process used a device."""
+    def note(self) -> str | None:
+        """Say which clock the shares are on, or why the workers' table repeats a tag."""
         device, steps = self.rank["device"], self.rank["steps"]
+        if self.worker:
+            outer = {tag["name"] for tag in self.tags if len(tag["path"]) == 1}
+            if any(tag["name"] in outer for tag in self.tags if len(tag["path"]) > 1):
+                return "A range that began before the window is left out, but its children count."
         if self.is_main and self.rank["host_times_only"]:
             return "These are host times, which include waits. sync=True gives true ones."
         if not self.is_main or device is None:

@@ -17,7 +17,7 @@ from datetime import datetime
 
 import numpy as np
 
-from xprof_tags.analysis.model import Trace
+from xprof_tags.analysis.model import Trace, TraceError
 from xprof_tags.analysis.readers import file_names
 from xprof_tags.analysis.readers.runs import jobs, trainers
 from xprof_tags.analysis.readers.runs.jobs import Run
@@ -105,6 +105,20 @@ def is_of_older_run(path: str, older: list[Run], newest: Run) -> bool:
         and name.time_ns < min(times_in_names(newest), default=0)
         and any(name.time_ns <= max(times_in_names(run), default=0) for run in older)
     )
+
+
+def check_that_none_is_newer(folder: str, newest: Run) -> None:
+    """Raise if `xprof-tags run` was started after the newest run, and has left no trace."""
+    ends = [each.span[1] for file in newest.files for each in file.processes if each.has_wall_clock]
+    for name in sorted(os.listdir(folder), reverse=True):
+        path, start_ns = os.path.join(folder, name), file_names.start_of_run(name)
+        is_later = start_ns is not None and start_ns > max(ends, default=start_ns)
+        # A name's time is in the zone of the machine that recorded, so a copy may seem later.
+        if is_later and not any(file.files[0].startswith(path) for file in newest.files):
+            raise TraceError(
+                f"{path}: This is the newest run, and it has no trace that can be read. Record it "
+                "again, or give the path of an older run."
+            )
 
 
 def describe_folder(folder: str, found: list[Run]) -> str:
