@@ -203,6 +203,32 @@ def test_manual_optimization_with_two_optimizers(ranges, said, style):
     assert (counted["backward"], counted["optimizer"]) == (16, 8)
     expected = {**TRAINING, "callback": {""}, "module hook": {""}}
     assert found == expected or (style == "compiled" and found.items() <= expected.items())
+    assert steps_of(ranges, "backward") == {0, 2, 4, 6}
+    assert not said()
+
+
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_manual_optimization_with_torchs_own_calls(ranges, said, by_keyword):
+    import torch
+
+    class Module(make_module()):
+        def training_step(self, batch, index):
+            def closure():
+                penalty = self.nets[1](batch).sum()
+                penalty.register_hook(lambda gradient: probe("penalty"))
+                torch.autograd.grad(penalty, self.nets[1].weight)
+                self.loss(batch).backward()
+
+            step = self.optimizers(use_pl_optimizer=False)[0].step
+            step(closure=closure) if by_keyword else step(closure)
+
+    module = Module()
+    module.automatic_optimization = False
+    fit(module, max_epochs=1)
+    untagged = {"callback": {""}, "module hook": {""}}
+    assert places(ranges) == {**TRAINING, **untagged, "penalty": {"forward"}}
+    assert steps_of(ranges, "backward") == {0, 1, 2, 3}
+    assert not wrapped_methods(torch.autograd)
     assert not said()
 
 

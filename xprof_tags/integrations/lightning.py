@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from xprof_tags import Profiler
 from xprof_tags.integrations._loop import Loop
-from xprof_tags.integrations._patches import Function
+from xprof_tags.integrations._patches import Function, Patches
 from xprof_tags.integrations._requirements import check_version, requires_package
 
 _OLDEST = "2.0"
@@ -77,10 +79,6 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
         if self._loop.patches is None:
             _TrainerWrappers(self._loop, trainer).install()
 
-    def on_train_batch_start(self, trainer: Any, module: Any, *args: Any) -> None:
-        """Note that the step has a batch."""
-        self._loop.begin_batch(trainer.global_step, None)
-
     def on_train_epoch_end(self, *args: Any) -> None:
         """End the step. This also runs when training ends."""
         self._loop.end_step()
@@ -100,6 +98,9 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
 
     on_after_backward = on_before_optimizer_step = on_validation_start = on_before_backward
 
+    def on_train_batch_start(self, trainer: Any, module: Any, *args: Any) -> None:
+        """Do nothing, as the wrappers have begun the step. Subclasses may call it."""
+
     def on_train_batch_end(self, trainer: Any, module: Any, *args: Any) -> None:
         """Do nothing, as the step lasts until the next fetch. Subclasses may call it."""
 
@@ -114,6 +115,9 @@ class _TrainerWrappers:
         self._loop = loop
         self._trainer = trainer
         self._in_training_step = False
+        self._thread_id = threading.get_ident()
+        #: The updates by plain torch optimizers, which `global_step` doesn't count.
+        self._plain_updates = 0
 
     def install(self) -> None:
         loop, trainer = self._loop, self._trainer
@@ -140,10 +144,13 @@ class _TrainerWrappers:
             for optimizer in trainer.optimizers:
                 patches.wrap(optimizer, "step", self._plain_optimizer_step)
 
+    def _step(self) -> int:
+        return int(self._trainer.global_step) + self._plain_updates
+
     @contextmanager
     def _epoch(self) -> Iterator[None]:
         # The epoch begins by making the loader's iterator, which starts its workers.
-        self._loop.begin_fetch(self._trainer.global_step)
+        self._loop.begin_fetch(self._step())
         with self._loop.ending_step_on_error():
             yield
         self._loop.end_step()
@@ -152,25 +159,39 @@ class _TrainerWrappers:
         if self._in_training_step:  # It takes `dataloader_iter`, and fetches its own batches.
             self._loop.set_phase("data")
         else:
-            self._loop.begin_fetch(self._trainer.global_step)
+            self._loop.begin_fetch(self._step())
 
     def _after_fetch(self) -> None:
         if self._in_training_step:
             self._loop.set_phase("forward")
 
     def _batch_is_ready(self) -> None:
-        if self._loop.phase == "data":
-            self._loop.set_phase(None)
+        """Validation batches come here too. A training batch that was prefetched has no `data`."""
+        if self._loop.phase == "data" or (self._loop.phase is None and self._trainer.training):
+            self._loop.begin_batch(self._step(), None)
 
     @contextmanager
     def _training_step(self) -> Iterator[None]:
-        self._loop.begin_batch(self._trainer.global_step, None)
-        self._in_training_step = True
+        self._loop.begin_batch(self._step(), None)
+        self._in_training_step, patches = True, Patches()
+        if not self._trainer.lightning_module.automatic_optimization:
+            # `loss.backward()` ends in this function. Dynamo and tensor subclasses know the public
+            # ones by their identity, so those must stay as they are.
+            patches.wrap(torch.autograd, "_engine_run_backward", self._direct_backward)
         try:
             with self._loop.in_phase("forward"):
                 yield
         finally:
             self._in_training_step = False
+            patches.remove()
+
+    def _direct_backward(self, run: Function, *args: Any, **kwargs: Any) -> Any:
+        """`autograd.grad` comes here too. It accumulates nothing, and is part of the loss."""
+        is_ours = self._loop.phase == "forward" and threading.get_ident() == self._thread_id
+        if not (is_ours and kwargs.get("accumulate_grad")):
+            return run(*args, **kwargs)
+        with self._loop.in_phase("backward"):
+            return run(*args, **kwargs)
 
     def _backward_with_its_hooks(self, backward: Function, *args: Any, **kwargs: Any) -> Any:
         with self._loop.in_phase(None):
@@ -194,10 +215,19 @@ class _TrainerWrappers:
 
     def _plain_optimizer_step(self, step: Function, *args: Any, **kwargs: Any) -> Any:
         """`optimizers(use_pl_optimizer=False)` lets a module step without telling the strategy."""
-        if self._loop.phase != "forward" or args or kwargs.get("closure") is not None:
+        if self._loop.phase != "forward":
             return step(*args, **kwargs)
+        self._plain_updates += 1
+        if callable(kwargs.get("closure")):
+            kwargs["closure"] = partial(self._plain_closure, kwargs["closure"])
+        elif args and callable(args[0]):
+            args = (partial(self._plain_closure, args[0]), *args[1:])
         with self._loop.in_phase("optimizer"):
-            return step(**kwargs)
+            return step(*args, **kwargs)
+
+    def _plain_closure(self, closure: Function, *args: Any, **kwargs: Any) -> Any:
+        with self._loop.in_phase("forward"):
+            return closure(*args, **kwargs)
 
     def _manual_clipping(self, clip: Function, *args: Any, **kwargs: Any) -> Any:
         with self._loop.in_phase("optimizer"):
