@@ -1,5 +1,7 @@
 """The work of Ignite's engines, and of MONAI's trainers, gets the right tag or none."""
 
+import copy
+
 import pytest
 
 from support import depth
@@ -88,6 +90,24 @@ def test_range_handlers_go_around_the_phases(ranges, said, order):
         handler.attach(engine)
     engine.run(Loader(), max_epochs=2)
     assert places(ranges) == {"load": {"Batch/data"}, "train": {"Iteration/iteration"}}
+    assert not said()
+
+
+@in_both_orders
+def test_a_deep_copy_of_an_engine_runs_by_itself(ranges, said, order):
+    need("ignite")
+    from ignite.engine import Engine
+
+    from xprof_tags.integrations.ignite import ProfilerHandler, RangeHandler
+
+    engine = Engine(lambda engine, batch: probe("train") or 1 / batch)
+    for handler in order([ProfilerHandler(), RangeHandler("Iteration")]):
+        handler.attach(engine)
+    twin = copy.deepcopy(engine)
+    with pytest.raises(ZeroDivisionError):
+        twin.run([1, 0])
+    assert (twin.state.iteration, engine.state.iteration) == (2, 0)
+    assert (places(ranges), depth()) == ({"train": {"Iteration"}}, 0)
     assert not said()
 
 

@@ -41,9 +41,16 @@ _ITERATION_EVENT_NAMES = ("GET_BATCH_STARTED", "GET_BATCH_COMPLETED", "ITERATION
 _EPOCH_END_EVENTS = (Events.EPOCH_COMPLETED, Events.TERMINATE_SINGLE_EPOCH, Events.TERMINATE)
 
 
-def _add_handler(engine: Any, event: Any, action: Callable[[], None]) -> None:
-    """Call `action`, without arguments, whenever the engine fires `event`."""
-    engine.add_event_handler(event, lambda *args, **kwargs: action())
+def _add_handler(engine: Any, event: Any, action: Callable[..., None], *arguments: object) -> None:
+    """Call `action(*arguments)` whenever the engine fires `event`.
+
+    The handler is not a closure, so a deep copy of the engine gets one that acts on the copy.
+    """
+    engine.add_event_handler(event, functools.partial(_handle, action, arguments))
+
+
+def _handle(action: Callable[..., None], arguments: Any, /, *args: Any, **kwargs: Any) -> None:
+    action(*arguments)
 
 
 def _resolve_event(event: Any) -> Any:
@@ -72,18 +79,16 @@ class _Ranges:
         _add_handler(engine, Events.ITERATION_COMPLETED, self._iteration_completed)
         for event in _EPOCH_END_EVENTS:
             _add_handler(engine, event, self._close_unfinished_iteration)
-        original_run = engine.run
-
         # `run` is wrapped because a handler for EXCEPTION_RAISED would swallow the exception.
-        @functools.wraps(original_run)
-        def run_and_close(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return original_run(*args, **kwargs)
-            finally:
-                self._outside = None
-                self._close_to_depth(0)
+        run = functools.partial(self._run_and_close, engine.run)
+        engine.run = functools.update_wrapper(run, engine.run, updated=())
 
-        engine.run = run_and_close
+    def _run_and_close(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._outside = None
+            self._close_to_depth(0)
 
     @staticmethod
     def for_engine(engine: Any) -> _Ranges:
@@ -212,13 +217,12 @@ class RangeHandler:
             >>> RangeHandler("EPOCH").attach(Engine(lambda engine, batch: batch))
         """
         ranges = _Ranges.for_engine(engine)
+        _add_handler(engine, self.events[0], self._push, ranges)
+        _add_handler(engine, self.events[1], ranges.pop, self)
 
-        def push() -> None:
-            ranges.pop(self)  # The previous range is still open if its closing event was skipped.
-            ranges.push(self, self.msg, self.events[0])
-
-        _add_handler(engine, self.events[0], push)
-        _add_handler(engine, self.events[1], lambda: ranges.pop(self))
+    def _push(self, ranges: _Ranges) -> None:
+        ranges.pop(self)  # The previous range is still open if its closing event was skipped.
+        ranges.push(self, self.msg, self.events[0])
 
 
 class _EventHandler:
@@ -264,7 +268,7 @@ class RangePushHandler(_EventHandler):
             >>> RangePushHandler("STARTED").attach(Engine(lambda engine, batch: batch))
         """
         ranges = _Ranges.for_engine(engine)
-        _add_handler(engine, self.event, lambda: ranges.push(None, self.msg, self.event))
+        _add_handler(engine, self.event, ranges.push, None, self.msg, self.event)
 
 
 class RangePopHandler:
@@ -304,7 +308,7 @@ class RangePopHandler:
             >>> RangePopHandler("COMPLETED").attach(Engine(lambda engine, batch: batch))
         """
         ranges = _Ranges.for_engine(engine)
-        _add_handler(engine, self.event, lambda: ranges.pop(None))
+        _add_handler(engine, self.event, ranges.pop, None)
 
 
 class MarkHandler(_EventHandler):
@@ -336,4 +340,4 @@ class MarkHandler(_EventHandler):
             >>> from xprof_tags.integrations.ignite import MarkHandler
             >>> MarkHandler("EPOCH_STARTED").attach(Engine(lambda engine, batch: batch))
         """
-        _add_handler(engine, self.event, lambda: xprof_tags.mark(self.msg))
+        _add_handler(engine, self.event, xprof_tags.mark, self.msg)
