@@ -39,7 +39,9 @@ class TorchLoopHooks(LoopHooks):
 
     def has_parameters(self, layer: Any) -> bool:
         # The class's own `parameters` may have been overridden to mean something else.
-        return any(module._parameters for module in torch.nn.Module.modules(layer))
+        # A parameter that is turned off, as by `affine=False`, is registered as None.
+        modules = torch.nn.Module.modules(layer)
+        return any(each is not None for module in modules for each in module._parameters.values())
 
     def is_in_eval_mode(self, layer: Any) -> bool:
         return not getattr(layer, "training", True)  # A frozen ScriptModule has no mode.

@@ -125,6 +125,28 @@ def test_two_optimizers_on_one_batch(kit, model, start, has_loader):
     assert run.outline() == steps("data " * has_loader + f"forward {NO_LOADER} {NO_LOADER}", 3)
 
 
+def test_a_gan_that_switches_modes_between_its_updates(kit, model, start):
+    run, other = start(), kit.net()
+    other_optimizer = kit.optimizer(other)
+    for batch in kit.loader(3):
+        kit.train(*model, batch)
+        kit.evaluate(model[0], [batch])
+        kit.train(other, other_optimizer, batch)
+    assert run.outline() == steps(f"{STEP} forward {NO_LOADER}", 3)
+
+
+def test_evaluation_after_a_step_that_leaves_an_optimizer_out(kit, model, start, backend):
+    if backend == "mxnet":
+        pytest.skip(OTHER_BACKEND)  # It has no eval mode, so the call may be for the other update.
+    run, unused = start(), kit.optimizer(model[0])
+    for index, batch in enumerate(kit.loader(3)):
+        kit.train(*model, batch)
+        if index == 1:
+            kit.evaluate(model[0], [batch])
+    assert run.outline() == [*steps(STEP, 2), "evaluate", f"2: {STEP}"]
+    del unused
+
+
 def test_an_optimizer_that_is_never_used_is_not_waited_for_twice(kit, model, start):
     run, unused = start(), kit.optimizer(model[0])
     for _ in range(4):
@@ -140,6 +162,89 @@ def test_no_loader_with_evaluation(kit, model, start):
         if index == 1:
             kit.evaluate(model[0], [kit.tensor()])
     assert run.outline() == [*steps(NO_LOADER, 2), "evaluate", *steps(NO_LOADER, 2, 4)]
+
+
+@pytest.mark.parametrize("has_loader", [True, False])
+def test_samples_from_an_averaged_copy_of_the_model(kit, model, start, has_loader):
+    run, average = start(), kit.net()
+    for index, batch in enumerate(kit.loader(4) if has_loader else [kit.tensor()] * 4):
+        kit.train(*model, batch)
+        if index % 2:
+            kit.evaluate(average, [batch])
+    step = STEP if has_loader else NO_LOADER
+    assert run.outline() == [*steps(step, 2), "evaluate", *steps(step, 2, 4), "evaluate"]
+
+
+def test_a_teacher_that_starts_late_is_known_by_its_second_step(kit, model, start):
+    run, teacher = start(start_step=2), kit.net()
+    for index in range(4):
+        if index:
+            kit.evaluate(teacher, [kit.tensor()])
+        kit.train(*model, kit.tensor())
+    assert run.outline() == steps(f"forward {NO_LOADER}", 2, 4)
+
+
+def test_an_evaluation_that_leaves_gradients_on(kit, model, start):
+    run, train, validation = start(), kit.loader(2), kit.loader(3)
+    for _ in range(2):
+        for batch in train:
+            kit.train(*model, batch)
+        for batch in validation:
+            with kit.recording():
+                model[0](batch)
+    assert run.outline() == [*steps(STEP, 2), "evaluate", *steps(STEP, 2, 4), "evaluate"]
+
+
+def test_losses_that_are_summed_over_batches_are_no_evaluation(kit, model, start):
+    run = start()
+    for _ in range(2):
+        with kit.recording():
+            loss = sum(kit.loss(model[0](batch)) for batch in itertools.islice(kit.loader(9), 2))
+        loss.backward()
+        kit.step(model[1])
+    assert run.outline() == steps(f"data forward {STEP}", 2)
+
+
+def test_a_model_that_is_left_in_eval_mode_trains_on(kit, model, start):
+    run, train = start(), kit.loader(2)
+    for batch in train:
+        kit.train(*model, batch)
+    with kit.eval_mode(model[0]):
+        for batch in train:
+            kit.train(*model, batch)
+    assert run.outline() == steps(STEP, 4)
+
+
+def test_a_step_that_an_evaluation_interrupts_is_counted_once(kit, model, start):
+    run, train, validation = start(), kit.loader(3), kit.loader(2)
+    for _ in range(2):
+        for index, batch in enumerate(train):
+            kit.backward(model[0], batch)
+            if index % 2:
+                kit.step(model[1])
+        kit.evaluate(model[0], validation)
+    step = f"data forward backward {STEP}"
+    assert run.outline() == [f"0: {step}", "evaluate", f"1: {step}", "evaluate"]
+
+
+def test_a_checkpoint_after_a_loop_over_a_zip_or_an_endless_generator(kit, model, start):
+    def endless(loader):
+        while True:
+            for batch in loader:  # noqa: UP028
+                yield batch
+
+    run, validation = start(), endless(kit.loader(9))
+    for _ in range(2):
+        for batch, _ in zip(kit.loader(3), kit.loader(2), strict=False):
+            kit.train(*model, batch)
+        with xprof_tags.range("save"):
+            pass
+    for _ in range(2):
+        kit.evaluate(model[0], [next(validation)])
+    with xprof_tags.range("save"):
+        pass
+    step, lines = f"data {STEP}", [line for line, _ in itertools.groupby(run.outline())]
+    assert lines == [*steps(step, 2), "save", *steps(step, 2, 4), "save", "evaluate", "save"]
 
 
 def test_batches_that_a_loader_gave_earlier(kit, model, start):

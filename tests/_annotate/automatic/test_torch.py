@@ -93,6 +93,23 @@ def test_wrapped_traced_and_copied_models(kit, start):
     assert run.outline() == steps(STEP, 6)
 
 
+def test_a_layer_whose_parameters_are_turned_off_is_no_forward(kit, start):
+    run, net = start(), kit.net()
+    optimizer, norm = kit.optimizer(net), kit.torch.nn.LayerNorm(4, elementwise_affine=False)
+    kit.train(net, optimizer, norm(kit.tensor()))
+    assert run.outline() == ["0: forward backward optimizer"]
+
+
+def test_evaluation_on_batches_of_the_training_iterator(kit, start):
+    run, net, batches = start(), kit.net(), iter(kit.loader(9))
+    optimizer = kit.optimizer(net)
+    for _ in range(2):
+        for _ in range(2):
+            kit.train(net, optimizer, next(batches))
+        kit.evaluate(net, [next(batches)])
+    assert run.outline() == [*steps(STEP, 2), "evaluate", *steps(STEP, 2, 4), "evaluate"]
+
+
 def test_a_validation_with_no_loader_before_training(kit, start):
     run, net = start(), kit.net()
     optimizer = kit.optimizer(net)

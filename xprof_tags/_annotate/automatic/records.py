@@ -18,7 +18,9 @@ class Loader:
     #: Whether one of its batches has led to an update.
     trains: bool = False
     evaluates: bool = False
-    #: Whether the last loop over it showed its end, or None if there has been no such loop.
+    #: Whether its evaluation leaves gradients on, and shows only in that no backward pass follows.
+    evaluates_with_gradients: bool = False
+    #: Whether every loop over it has shown its end, or None if there has been no such loop.
     shows_end: bool | None = None
 
 
@@ -49,11 +51,15 @@ class Layer:
     trains_in_eval_mode: bool = False
     #: Whether training steps call it without gradients, as they do a teacher or a target network.
     assists_training: bool = False
+    #: How many steps had been updated when it was last taken for evaluation on a weak sign.
+    evaluated_after: int | None = None
 
 
 @dataclass(eq=False)
 class Optimizer:
-    #: Whether steps have gone by without it, so that none waits for its update.
+    #: Whether a step has ended without its update.
+    was_left_out: bool = False
+    #: Whether steps with no loader have gone by without it, so that none waits for its update.
     is_occasional: bool = False
 
 

@@ -24,6 +24,7 @@ class StepListener(Protocol):
         """Begin a step, which ends the running one. It is discarded unless `keep` follows."""
 
     def keep(self) -> None: ...
+    def discard(self) -> None: ...
     def end(self, *, is_whole: bool) -> None: ...
     def restart(self) -> None:
         """Discard the running step, and count from 0 again."""
@@ -32,11 +33,13 @@ class StepListener(Protocol):
 @dataclass(slots=True)
 class _Step:
     passes: set[Pass] = field(default_factory=set)
-    has_batch: bool = False
+    passes_with_batch: set[Pass] = field(default_factory=set)
     layers: set[Layer] = field(default_factory=set)
     layers_without_gradients: set[Layer] = field(default_factory=set)
     is_all_in_eval_mode: bool = True
     has_gradients: bool = False
+    #: Whether a layer has been called with gradients since the last backward pass.
+    awaits_backward: bool = False
     backward_passes: int = 0
     is_updated: bool = False
     updated_by: set[Optimizer] = field(default_factory=set)
@@ -55,7 +58,9 @@ class StepFinder:
         #: Whether the program has made an optimizer or run a backward pass. If not, it infers.
         self.trains = False
         self._has_optimizer = False
-        self._has_updated = False
+        self._updated_steps = 0
+        #: Whether training steps fetch between a forward pass and its backward pass.
+        self._fetches_before_backward = False
         self._step: _Step | None = None
         self._last_pass: Pass | None = None
         #: The layers of the evaluation that is under way.
@@ -85,25 +90,41 @@ class StepFinder:
                 _mark_as_evaluation([batches])
             elif step and batches in step.passes and step.layers and not step.has_gradients:
                 _mark_as_evaluation(step.passes)  # Nothing was learned from its last batch.
+        if step and step.awaits_backward and batches in step.passes_with_batch:
+            self._note_missing_backward(step, batches)
         if batches.evaluates:
             return self._evaluate()
-        if step and not self._has_updated and self._was_first_validation(step):
+        if step and not self._updated_steps and self._was_first_validation(step):
             step = self._end_step()
         if step is None or self._is_whole(step):
             step = self._begin_step()
         step.passes.add(batches)
         return DATA
 
-    def found_batch(self) -> None:
-        if self._step is not None:
-            self._step.has_batch = True
+    def _note_missing_backward(self, step: _Step, batches: Pass) -> None:
+        """A batch has had no backward pass. Either losses are summed, or this is an evaluation."""
+        if not self.trains or step.backward_passes:
+            return
+        if batches.trains or not (self._updated_steps or step.is_all_in_eval_mode):
+            self._fetches_before_backward = True
+        elif not self._fetches_before_backward:
+            _mark_as_evaluation([batches])
+            batches.loader.evaluates_with_gradients = True
+            self._listener.discard()
 
-    def found_no_batch(self) -> None:
+    def found_batch(self, batches: Pass) -> None:
+        if self._step is not None:
+            self._step.passes_with_batch.add(batches)
+
+    def found_no_batch(self, batches: Pass) -> None:
         # A loader that reads ahead runs out while a batch still waits, and then the step goes on.
         # But before the first update, such batches come from a pass that only looked at the data.
+        # And a loop over a `zip` drops the batches that it has just taken from the other loaders.
         step = self._step
-        has_no_work = step is not None and not step.layers and not step.has_gradients
-        if step and has_no_work and not (step.has_batch and self._has_updated):
+        if step is None or step.layers or step.has_gradients:
+            return
+        waiting = step.passes_with_batch
+        if not (self._updated_steps and (batches in waiting if batches.is_in_loop else waiting)):
             self._end_step()
 
     # Layers
@@ -122,7 +143,7 @@ class StepFinder:
         step.layers.add(layer)
         step.is_all_in_eval_mode &= in_eval_mode
         if has_gradients:
-            step.has_gradients = True
+            step.has_gradients = step.awaits_backward = True
         else:
             step.layers_without_gradients.add(layer)
         if has_gradients or not self.trains:
@@ -132,24 +153,45 @@ class StepFinder:
     def _is_evaluation(self, layer: Layer, has_gradients: bool, in_eval_mode: bool) -> bool:
         step, batches = self._step, self._last_pass
         was_switched = in_eval_mode and layer.is_trained and not layer.trains_in_eval_mode
-        if self.evaluation_pass():
-            return not has_gradients or (in_eval_mode and not layer.trains_in_eval_mode)
+        if evaluation := self.evaluation_pass():
+            if not has_gradients or evaluation.loader.evaluates_with_gradients:
+                return True
+            return in_eval_mode and not layer.trains_in_eval_mode
         if has_gradients and not was_switched:
             return False
         if step is None and layer in self._evaluated:
             return True
         if step and not step.is_updated and batches is not None and batches in step.passes:
-            is_unusual = self._has_updated and not layer.assists_training
-            if not batches.trains and (is_unusual or (was_switched and not batches.loader.trains)):
+            if has_gradients and batches.loader.trains:  # It may have been left in eval mode.
+                return False
+            if batches.trains:  # A script may take its evaluation's batches from the same iterator.
+                return was_switched and not step.has_gradients and self._is_seldom_called(layer)
+            is_unusual = self._updated_steps and not layer.assists_training
+            if is_unusual or (was_switched and not batches.loader.trains):
                 _mark_as_evaluation([batches])
             return batches.evaluates
-        if step and not step.is_updated and step.has_gradients:
+        if step and step.has_gradients and self._has_work_left(step):
             return False
         if was_switched:
             return True
+        is_between_steps = step is None or self._has_all_updates(step)
         if layer.is_trained:
-            return not layer.assists_training and (step is None or self._has_all_updates(step))
+            return is_between_steps and not layer.assists_training
+        if self._updated_steps:  # It may be an averaged copy of the model, or a part of the model.
+            return is_between_steps and self._is_seldom_called(layer)
         return step is not None and layer in step.layers and self._was_first_validation(step)
+
+    def _is_seldom_called(self, layer: Layer) -> bool:
+        """If not, it is a teacher. One that starts late is known by its second step in a row."""
+        layer.assists_training |= layer.evaluated_after == self._updated_steps - 1
+        layer.evaluated_after = self._updated_steps
+        return not layer.assists_training
+
+    def _has_work_left(self, step: _Step) -> bool:
+        """Whether an update is sure to follow. A GAN switches modes between its two updates."""
+        if not step.is_updated or step.awaits_backward:
+            return True
+        return any(not (o in step.updated_by or o.was_left_out) for o in self.optimizers.all())
 
     def _layer_begins_next_step(self, step: _Step, layer: Layer, has_gradients: bool) -> bool:
         if not self.trains:
@@ -158,7 +200,7 @@ class StepFinder:
 
     def _was_first_validation(self, step: _Step) -> bool:
         """Whether all that a step holds is a validation with no loader, before any training."""
-        is_first = self.trains and not self._has_updated and not step.passes
+        is_first = self.trains and not self._updated_steps and not step.passes
         return is_first and step.is_all_in_eval_mode and not step.has_gradients
 
     # Backward passes and updates
@@ -178,6 +220,7 @@ class StepFinder:
             step.has_gradients = True
             self._listener.keep()
         step.backward_passes += 1
+        step.awaits_backward = False
         if not self._has_optimizer:  # The program updates its parameters by itself.
             self.updated([])
         elif step.backward_passes == _MOST_BACKWARD_PASSES:
@@ -202,13 +245,15 @@ class StepFinder:
 
     def updated(self, optimizers: list[Optimizer]) -> None:
         """An update has ended, or a gradient scaler has skipped it."""
-        if (step := self._step) is None:
+        if (step := self._step) is None:  # Far from the window, only updates are seen.
+            self._updated_steps += 1
             return
         if step.updated_by.intersection(optimizers) and not step.follows_loader():
             for other in set(self.optimizers.all()) - step.updated_by:
                 other.is_occasional = True
         step.updated_by.update(optimizers)
-        step.is_updated = self._has_updated = True
+        self._updated_steps += not step.is_updated
+        step.is_updated, step.awaits_backward = True, False
         for batches in step.passes:
             batches.trains = batches.loader.trains = True
         for layer in step.layers_without_gradients:
@@ -233,8 +278,11 @@ class StepFinder:
     def _begin_step(self) -> _Step:
         previous, step = self._step, _Step()
         self._step = step
+        self._note_optimizers_left_out(previous)
         if misjudged := self.evaluation_pass():  # Its batch is being trained on.
             misjudged.evaluates, misjudged.trains = False, True
+            self._fetches_before_backward |= misjudged.loader.evaluates_with_gradients
+            misjudged.loader.evaluates_with_gradients = False
             step.passes.add(misjudged)
         self._evaluated.clear()
         self._listener.begin(after_whole_step=previous is not None)
@@ -242,13 +290,21 @@ class StepFinder:
 
     def _end_step(self) -> _Step | None:
         step, self._step = self._step, None
+        self._note_optimizers_left_out(step)
         if step is not None:
             self._listener.end(is_whole=self._is_whole(step))
         return None
 
+    def _note_optimizers_left_out(self, step: _Step | None) -> None:
+        if step is not None and step.is_updated and len(step.updated_by) < len(self.optimizers):
+            for optimizer in set(self.optimizers.all()) - step.updated_by:
+                optimizer.was_left_out = True
+
     def _evaluate(self) -> str:
-        if self._step is not None and not self._step.has_gradients:
-            self._evaluated |= self._step.layers
+        if (step := self._step) is not None and not step.has_gradients:
+            self._evaluated |= step.layers
+        elif step is not None and not step.is_updated and self._updated_steps:
+            self._listener.discard()  # Its update comes later, and a step must be counted once.
         self._end_step()
         return EVALUATE
 

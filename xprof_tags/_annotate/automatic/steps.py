@@ -89,6 +89,10 @@ class StepReporter:
                 self._has_kept_one = True
                 run_journal.note(run_journal.FOUND_STEP)
 
+    def discard(self) -> None:
+        if self._step is not None and not self._script_reports:
+            self._step.discarded = True
+
     def end(self, *, is_whole: bool) -> None:
         if not self.script_reports() and (step := self._step) is not None:
             window = self._current_window()

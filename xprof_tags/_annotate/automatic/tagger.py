@@ -216,11 +216,12 @@ class Tagger:
             if call.is_only_counted or self._can_only_count():
                 self._count_update()
         elif call.batches is not None and error is None:
-            self._finder.found_batch()
+            self._finder.found_batch(call.batches)
         elif call.batches is not None and isinstance(error, StopIteration):
-            call.batches.loader.shows_end = True
+            if call.batches.loader.shows_end is None:
+                call.batches.loader.shows_end = True
             self._end_pass(call.batches)
-            self._finder.found_no_batch()
+            self._finder.found_no_batch(call.batches)
 
     def _can_only_count(self) -> bool:
         return len(self._finder.optimizers) == 1 and self.steps.is_far_from_window()

@@ -7,6 +7,7 @@ passed on. Each also passes straight on a call that is made inside another.
 from __future__ import annotations
 
 import functools
+import inspect
 import opcode
 import sys
 import weakref
@@ -67,6 +68,7 @@ class Wrappers:
         self._tell = tell
         self._observe = self._hide(observe)
         self._is_at = self._hide(_is_at)
+        self._is_in_loop = self._hide(_is_in_loop)
         self._hide(Wrappers._stand_in_for)
 
     def _hide(self, function: Function) -> Function:
@@ -103,12 +105,12 @@ class Wrappers:
         return self._hide(run_backward)
 
     def fetch(self, original: Function) -> Function:
-        tagger, observe, is_at = self.tagger, self._observe, self._is_at
+        tagger, observe, is_in_loop = self.tagger, self._observe, self._is_in_loop
 
         def fetch_batch(iterator: object) -> Any:
             if compile_guard.compiling() or tagger.current_call is not None:
                 return original(iterator)
-            details = (iterator, is_at(_FOR_ITER, sys._getframe().f_back))
+            details = (iterator, is_in_loop(sys._getframe().f_back))
             return observe(tagger.begin_fetch, details, original, (iterator,), {})
 
         return self._hide(fetch_batch)
@@ -141,7 +143,7 @@ class Wrappers:
     def _stand_in_for(self, iterator: Iterator[Any]) -> Iterator[Any]:
         try:
             while True:
-                details = (iterator, self._is_at(_FOR_ITER, sys._getframe().f_back))
+                details = (iterator, self._is_in_loop(sys._getframe().f_back))
                 # No variable holds the batch, which would keep it alive during the next fetch.
                 yield self._observe(self.tagger.begin_fetch, details, next, (iterator,), {})
         except StopIteration:
@@ -221,3 +223,12 @@ class _OutermostCallsOnly:
 
 def _is_at(instruction: int, frame: FrameType | None) -> bool:
     return frame is not None and frame.f_code.co_code[frame.f_lasti] == instruction
+
+
+def _is_in_loop(frame: FrameType | None) -> bool:
+    """Whether a `for` statement takes the item, also through generators such as tqdm's."""
+    while frame is not None and frame.f_code.co_code[frame.f_lasti] == _FOR_ITER:
+        if not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            return True
+        frame = frame.f_back
+    return False
