@@ -10,6 +10,7 @@ runs, and are not independent trials.
 import argparse
 import contextlib
 import itertools
+import operator
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import tempfile
 from pathlib import Path
 
 from xprof_tags.analysis import diff, readers
+from xprof_tags.analysis.diff import load
 from xprof_tags.analysis.steps import StepSelection
 from xprof_tags.analysis.summary import summarize
 
@@ -64,10 +66,17 @@ def names_forward(result):
     return "forward" in diff.paths_slower_than(result, THRESHOLD)
 
 
-def print_rate(title, befores, afters, counts, *, at_most=1, at_least=0):
-    pairs = [pair for pair in itertools.product(befores, afters) if pair[0] is not pair[1]]
+def was_steady(*pair):
+    """Whether the machine was as quiet as it looked. A virtual one has neighbours of its own."""
+    first, second = (run.trace.processes[0].machine for run in pair)
+    speed_ratio = max(load.probe_ratio(first, second), load.probe_ratio(second, first))
+    return speed_ratio < 1.1 and max(first.all_cores_stolen, second.all_cores_stolen) < 0.05
+
+
+def print_rate(title, befores, afters, counts, *, only=operator.is_not, at_most=1, at_least=0):
+    pairs = [pair for pair in itertools.product(befores, afters) if only(*pair)]
     count = sum(counts(diff.compare(*pair)) for pair in pairs)
-    rate = count / len(pairs)
+    rate = count / max(len(pairs), 1)
     target = f"at least {at_least:.0%}" if at_least else f"at most {at_most:.0%}"
     outcome = "met" if at_least <= rate <= at_most else "MISSED"
     print(f"  {title:<42}{count:>4} of {len(pairs):<4}{rate:>7.1%}  {target}: {outcome}")
@@ -88,6 +97,8 @@ def report(folder):
             )
     slow = read(folder / "quiet/tag-30%")
     print_rate("30% found in its tag, quiet", quiet, slow, names_forward, at_least=0.8)
+    title = "  of those, at a steady CPU speed"
+    print_rate(title, quiet, slow, names_forward, only=was_steady, at_least=0.8)
 
 
 def main():

@@ -119,6 +119,33 @@ def test_a_wait_for_a_cpu_that_cost_no_time_does_not_make_the_quiet_run_slower()
     assert not fails(compare(run("a", 6), run("b", 0)))
 
 
+def waiting_run(path, wait_ms, **machine):
+    """Each step computes for 0.3 ms, and is blocked for the rest."""
+    events, now = [], 1
+    for number, ms in enumerate(wait_ms):
+        events += span("forward", now, now + ms) + step(number, now, now + ms)
+        events += measurement(now, of="step measurement", cpu_ns=0.3 * MS, run_queue_ns=0)
+        now += ms
+    idle = {"probe_ns": 3000, "cores_used": 0.03, "preemptions_per_s": 0, "all_cores_used": 0.05}
+    return write(path, events, machine=idle | machine)
+
+
+@pytest.mark.parametrize(
+    ("machine", "is_slower"),
+    [
+        ({}, True),
+        ({"probe_ns": 4500}, True),  # Nothing else computed, so the CPU's speed can't matter.
+        ({"probe_ns": 4500, "all_cores_used": 1}, False),
+        ({"probe_mean_ns": 4500, "all_cores_used": 1}, False),
+        ({"all_cores_stolen": 0.25}, False),
+    ],
+)
+def test_a_longer_wait_is_the_machines_only_if_something_explains_it(machine, is_slower):
+    before = waiting_run("a", [10, 10.2, 10.4] * 10, probe_mean_ns=3000)
+    after = waiting_run("b", [13, 13.2, 13.4] * 10, **machine)
+    assert fails(compare(before, after)) == is_slower
+
+
 def test_a_busy_machine_passes_the_gate_with_a_warning(cli):
     runs = simulate("a", COMPUTING), simulate("b", COMPUTING, rivals=1)
     code, out, err = cli("diff", *runs, "--fail-slower", "10%")

@@ -211,10 +211,16 @@ class FunctionStats:
 class MachineState(NamedTuple):
     """How fast and how busy the machine was during a window."""
 
-    #: The time that a fixed piece of work took between steps.
+    #: The median time that a fixed piece of work took between steps.
     probe_ns: float
     cores_used: float
     preemptions_per_s: float
+    #: The cores that all processes used, and the cores' worth of time that a hypervisor withheld.
+    #: The defaults, for traces that don't tell, claim nothing: any number of cores may be busy.
+    all_cores_used: float = 1e6
+    all_cores_stolen: float = 0
+    #: The probe's mean, or 0 if the trace has only its median.
+    probe_mean_ns: float = 0
 
 
 @dataclass

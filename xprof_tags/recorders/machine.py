@@ -6,6 +6,7 @@ import os
 import time
 from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
 from xprof_tags._base.stack import thread
 
@@ -22,6 +23,25 @@ def _preemptions() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
 
 
+class _CpuTimes(NamedTuple):
+    """The seconds that all of the machine's CPUs have spent since it started."""
+
+    used: float
+    #: The time for which a hypervisor kept a virtual CPU waiting.
+    stolen: float
+    read_at: float
+
+
+def _read_cpu_times() -> _CpuTimes | None:
+    try:
+        with open("/proc/stat", "rb") as file:
+            user, nice, system, _, _, irq, soft_irq, stolen = map(int, file.readline().split()[1:9])
+    except (OSError, ValueError):  # This isn't Linux, or a sandbox has another format.
+        return None
+    used, per_second = user + nice + system + irq + soft_irq, os.sysconf("SC_CLK_TCK")
+    return _CpuTimes(used / per_second, stolen / per_second, time.perf_counter()) if used else None
+
+
 class MachineGauge:
     """Measures the machine over one window."""
 
@@ -29,6 +49,7 @@ class MachineGauge:
         self._began = time.perf_counter_ns(), time.process_time_ns(), _preemptions()
         self._samples: deque[int] = deque(maxlen=1000)
         self._next_sample_at = 0
+        self._cpu_times = _read_cpu_times()
 
     def sample(self) -> None:
         """Between steps, time a piece of work that is always the same."""
@@ -45,11 +66,21 @@ class MachineGauge:
             return None
         wall, cpu, preemptions = self._began
         wall = max(time.perf_counter_ns() - wall, 1)
-        return {
-            "probe_ns": sorted(self._samples)[len(self._samples) // 2],
+        median = sorted(self._samples)[len(self._samples) // 2]
+        # A CPU that shares its core switches between two speeds, and a median shows only one.
+        # A sample that takes far longer was interrupted.
+        whole = [sample for sample in self._samples if sample <= 3 * median]
+        figures = {
+            "probe_ns": median,
+            "probe_mean_ns": sum(whole) // len(whole),
             "cores_used": round((time.process_time_ns() - cpu) / wall, 3),
             "preemptions_per_s": round((_preemptions() - preemptions) * 1e9 / wall, 1),
         }
+        if (first := self._cpu_times) and (last := _read_cpu_times()):
+            seconds = last.read_at - first.read_at
+            figures["all_cores_used"] = round((last.used - first.used) / seconds, 3)
+            figures["all_cores_stolen"] = round((last.stolen - first.stolen) / seconds, 3)
+        return figures
 
 
 class SchedulerClock:

@@ -24,6 +24,8 @@ _MAY_BE_BUSY_FROM, _SURELY_BUSY_FROM = 0.25, 0.48
 _MOSTLY_WAITS_BELOW = 0.25
 #: Other threads count as doing the process's work from this share of a core.
 _THREADS_FROM = 0.2
+#: Less than this share of a core is the background work of an idle machine.
+_IDLE_BELOW = 0.1
 #: A machine lengthens waits unevenly: by at most this many times their own spread.
 _MAX_GROWTH_PER_SPREAD = 10
 
@@ -39,7 +41,11 @@ class Load(NamedTuple):
     has_threads: bool
     #: Whether the CPU time may include spinning for threads that had no CPU, as OpenMP's does.
     may_spin: bool
-    probe_ns: float | None
+    state: MachineState | None
+    #: The time for which a hypervisor may have held the thread up. It looks like blocked time.
+    stolen_ns: float = 0
+    #: Whether no other thread or process computed, so that the thread can't have waited for one.
+    is_alone: bool = False
 
     @property
     def blocked_ns(self) -> float:
@@ -56,8 +62,12 @@ def load_of(run: Run, other: Run) -> Load | None:
     if run.scheduler:
         cpu_ns, queue_ns = map(run.mean, run.scheduler)
         has_threads = _has_threads(run) or _has_threads(other)
-        probe_ns = state.probe_ns if state else None
-        load = Load(step_ns, min(cpu_ns, step_ns), queue_ns, has_threads, False, probe_ns)
+        load = Load(step_ns, min(cpu_ns, step_ns), queue_ns, has_threads, False, state)
+        if state:
+            load = load._replace(
+                stolen_ns=stolen_share(state) * step_ns,
+                is_alone=state.all_cores_used - cpu_ns / step_ns < _IDLE_BELOW,
+            )
         return load._replace(may_spin=has_threads and load.is_busy)
     other_state = _machine_state(other.rank)
     if state is None or other_state is None:
@@ -69,7 +79,7 @@ def load_of(run: Run, other: Run) -> Load | None:
     if waited >= _MAY_BE_BUSY_FROM:  # With many processes, a preemption costs many time slices.
         queue_ns = max(queue_ns, most_from_unevenness(run.step.host_ns))
     queue_ns = min(queue_ns, step_ns - cpu_ns)
-    return Load(step_ns, cpu_ns, queue_ns, most_cores > 1 + _THREADS_FROM, is_busy, state.probe_ns)
+    return Load(step_ns, cpu_ns, queue_ns, most_cores > 1 + _THREADS_FROM, is_busy, state)
 
 
 def contention(rank: Rank) -> float:
@@ -80,6 +90,24 @@ def contention(rank: Rank) -> float:
         return queue_ns / max(cpu_ns, 0.02 * float(rank.host.step_ns.sum()), 1)
     state = _machine_state(rank)
     return _estimated_contention(state) if state else 0
+
+
+def probe_ratio(fast: MachineState | None, slow: MachineState | None) -> float | None:
+    """Return how many times as long the probe took in the slow run, or None if it isn't known."""
+    if not (fast and slow and fast.probe_ns and slow.probe_ns):
+        return None
+    # Where a CPU switches between two speeds, a tag's median follows the probe's median, and the
+    # mean step its mean. The two can differ widely, so take the worse.
+    of_means = slow.probe_mean_ns / fast.probe_mean_ns if fast.probe_mean_ns else 0
+    return max(slow.probe_ns / fast.probe_ns, of_means)
+
+
+def stolen_share(state: MachineState) -> float:
+    """Return the share of the process's time that a hypervisor may have taken."""
+    # Time is stolen from a CPU that has work, and most of all as it wakes from a sleep. So the
+    # process may have had more than its part.
+    own_part = min(2 * state.cores_used / max(state.all_cores_used, 0.01), 1)
+    return min(own_part * state.all_cores_stolen, 1)
 
 
 def most_from_unevenness(times_ns: Floats) -> float:

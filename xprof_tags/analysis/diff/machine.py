@@ -4,14 +4,15 @@ The training thread's time has three parts, and a machine lengthens each in its 
 
 - It waits in the run queue while other work has the CPUs. That is measured, so it is subtracted.
 - It computes, and a shared or throttled CPU does that more slowly.
-- It is blocked. A sleep is not affected, but a wait for a worker or another rank is.
+- It is blocked. A sleep is not affected, but a wait for a worker or another rank is. So is any
+  time for which a hypervisor keeps the virtual CPU waiting.
 
 The margins come from runs like those of benchmarks/verdicts.py, on a shared virtual machine.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -46,12 +47,19 @@ _UNCHANGED = 0.005
 Part = tuple[Series, Series]
 
 
-def compare_machines(fast: Run, slow: Run, slow_contention: float, tolerance: float) -> Machine:
-    """`slow_contention` is the highest `load.contention` of any rank in the slow run."""
+class Job(NamedTuple):
+    """What is known of all the ranks of the slow run."""
+
+    rank_count: int
+    #: The highest `load.contention` of any of them.
+    contention: float
+
+
+def compare_machines(fast: Run, slow: Run, slow_job: Job, tolerance: float) -> Machine:
     fast_load, slow_load = load.load_of(fast, slow), load.load_of(slow, fast)
     if fast_load is None or slow_load is None:
         return Machine(fast, slow)
-    return MeasuredMachine(fast, slow, fast_load, slow_load, slow_contention, tolerance)
+    return MeasuredMachine(fast, slow, fast_load, slow_load, slow_job, tolerance)
 
 
 class Machine:
@@ -122,17 +130,17 @@ class MeasuredMachine(Machine):
         slow: Run,
         fast_load: Load,
         slow_load: Load,
-        slow_contention: float,
+        slow_job: Job,
         tolerance: float,
     ) -> None:
         super().__init__(fast, slow)
         self._fast_load, self._slow_load, self._tolerance = fast_load, slow_load, tolerance
         self._probe_ratio = None
-        probes_differ = not load.share_a_window(fast.rank, slow.rank)
-        if fast_load.probe_ns and slow_load.probe_ns and probes_differ:
-            self._probe_ratio = slow_load.probe_ns / fast_load.probe_ns
+        if not load.share_a_window(fast.rank, slow.rank):
+            self._probe_ratio = load.probe_ratio(fast_load.state, slow_load.state)
         speed_ratio = _SPEED_MARGIN_ELSEWHERE * max(self._probe_ratio or _UNMEASURED_SPEED_RATIO, 1)
-        self.others_ratio = speed_ratio * (1 + _WORKER_CONTENTION * slow_contention)
+        self.others_ratio = speed_ratio * (1 + _WORKER_CONTENTION * slow_job.contention)
+        self._has_other_ranks = slow_job.rank_count > 1
         self._subtracts_queue = slow.scheduler is not None and not slow.on_device
         #: The slow run's wait for a CPU, where the compared times still include it.
         self._remaining_queue_ns = 0 if self._subtracts_queue else slow_load.queue_ns
@@ -227,15 +235,17 @@ class MeasuredMachine(Machine):
         return min(most, max(1 + _SENSITIVITY * rest_change, probe_ratio, 1))
 
     def _longer_waits_ns(self, uneven_ns: float = np.inf) -> float:
-        """Return how much longer slower workers could have kept the thread blocked.
+        """Return how much longer workers, or a hypervisor, could have kept the thread blocked.
 
         Times as even as a sleep's were not lengthened by the machine. `uneven_ns` is the bound
         that follows from one tag's times.
         """
+        growth_ns = max(self._slow_load.blocked_ns - self._fast_load.blocked_ns, 0)
+        if self._slow_load.is_alone and not self._has_other_ranks:
+            return min(self._slow_load.stolen_ns, growth_ns)
         uneven_ns = min(uneven_ns, most_from_unevenness(self.slow.net_step_ns))
         # The workers kept up with the fast run, so their work took no longer than its step.
         step_ns = self._fast_load.step_ns
         starved_ns = min((self.others_ratio - 1) * step_ns, uneven_ns)
         slowed_ns = min(((self._probe_ratio or 1) - 1) * step_ns, _EVENNESS_OF_SPEED * uneven_ns)
-        growth_ns = self._slow_load.blocked_ns - self._fast_load.blocked_ns
-        return max(min(max(starved_ns, slowed_ns), growth_ns), 0)
+        return min(max(starved_ns, slowed_ns, 0) + self._slow_load.stolen_ns, growth_ns)

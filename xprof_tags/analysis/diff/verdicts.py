@@ -9,7 +9,7 @@ import numpy as np
 
 from xprof_tags.analysis.diff import estimates
 from xprof_tags.analysis.diff.estimates import MIN_CHANGE_NS, MIN_STEPS, Estimate
-from xprof_tags.analysis.diff.machine import Machine, Part, compare_machines
+from xprof_tags.analysis.diff.machine import Job, Machine, Part, compare_machines
 from xprof_tags.analysis.diff.runs import Run, Series, have_enough_steps
 
 if TYPE_CHECKING:
@@ -73,15 +73,13 @@ class Judge:
 
     @cached_property
     def _if_slower(self) -> Machine:
-        return compare_machines(
-            self.before, self.after, self._rules.contentions[1], self._rules.tolerance
-        )
+        job = Job(self._rules.rank_count, self._rules.contentions[1])
+        return compare_machines(self.before, self.after, job, self._rules.tolerance)
 
     @cached_property
     def _if_faster(self) -> Machine:
-        return compare_machines(
-            self.after, self.before, self._rules.contentions[0], self._rules.tolerance
-        )
+        job = Job(self._rules.rank_count, self._rules.contentions[0])
+        return compare_machines(self.after, self.before, job, self._rules.tolerance)
 
     @property
     def knows_the_machine(self) -> bool:

@@ -194,8 +194,8 @@ class _EventCollector:
             self.measurements[pid].add_error(event.parse_args())
         elif event.name == names.MACHINE:
             args = event.parse_args()
-            machine = MachineState(*(float(args[key]) for key in MachineState._fields))
-            self.builders[pid].metadata["machine"] = machine
+            figures = {key: float(args[key]) for key in MachineState._fields if key in args}
+            self.builders[pid].metadata["machine"] = MachineState(**figures)
         else:
             self.framework.add_metadata(event)
 
