@@ -121,6 +121,20 @@ def test_a_callable_keeps_its_type_and_result_through_copies_and_gives_one_range
     assert paths(ranges) == [name] * 5
 
 
+def test_a_method_that_another_decorator_has_wrapped_still_gets_self(ranges):
+    class Model:
+        @xprof_tags.range("cached")
+        @functools.cache  # noqa: B019
+        def pair(self, x):
+            return self, x
+
+        unbound = annotate(functools.partial(double, 1), name="partial")
+
+    model = Model()
+    assert (model.pair(3), Model.unbound()) == ((model, 3), 2)
+    assert paths(ranges) == ["cached", "partial"]
+
+
 def test_attributes_and_signatures_are_kept():
     for function in (annotate(double), annotate(types.FunctionType(double.__code__, {}))):
         assert (function.__name__, function.__doc__) == ("double", "Its docstring.")

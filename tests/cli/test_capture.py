@@ -115,7 +115,7 @@ def steps_by_rank(folder):
 
 def test_captures_can_be_repeated_and_each_report_is_of_one(cli, train):
     job = train("loop", "setup", LOOK_INTERVAL_S=1)
-    for options, count in (([], 20), (["--count", "3", "--record", "trace,cprofile"], 3)):
+    for options, count in (([], 20), (["--count", "3", "--record", "cprofile"], 3)):
         code, out, err = cli("capture", FOLDER, *options, *PATIENT)
         assert code == 0, err
         assert f": {count} steps (" in out

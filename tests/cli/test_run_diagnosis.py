@@ -2,6 +2,7 @@
 
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -17,6 +18,20 @@ FROM_THE_TRACE = "takes what nsys missed from the built-in trace"
 def test_a_window_that_is_never_reached(launch, tool):
     assert "the window was never reached" in launch(tool, "loop", "--steps=50:60", code=7).stderr
     assert not list(Path("xprof_out").iterdir())
+
+
+def test_latest_does_not_report_the_run_before_an_empty_one(cli, launch):
+    launch("builtin", "loop", code=7)
+    time.sleep(1)  # A folder's name has whole seconds.
+    launch("builtin", "loop", "--steps=50:60", code=7)
+    code, _, err = cli("report", "xprof_out", "--latest")
+    assert (code, "This is the newest run, and it has no trace" in err) == (2, True)
+
+
+@pytest.mark.nsys
+def test_a_misspelt_option_that_nsys_rejects_is_named(cli):
+    code, _, err = cli("run", "--memroy", "--", sys.executable, "-c", "pass")
+    assert (code, "Check `--memroy`, which `run` doesn't know" in err) == (2, True)
 
 
 def test_a_script_with_no_annotations(cli, tool):

@@ -30,7 +30,7 @@ class _Wrapper:
         return getattr(self._target, name)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        binds = instance is not None and isinstance(self._target, FunctionType)
+        binds = instance is not None and _binds_as_method(self._target, instance)
         return MethodType(self, instance) if binds else self  # type: ignore[arg-type]
 
     def __reduce_ex__(self, protocol: object) -> str | tuple[Any, ...]:
@@ -40,6 +40,15 @@ class _Wrapper:
 
     def __repr__(self) -> str:
         return f"<annotated {self._target!r}>"
+
+
+def _binds_as_method(function: Function, instance: object) -> bool:
+    """Functions do, and so do some wrappers around them, such as `functools.lru_cache`'s."""
+    if isinstance(function, FunctionType):
+        return True
+    bind = getattr(type(function), "__get__", None)
+    bound = bind and bind(function, instance, type(instance))
+    return isinstance(bound, MethodType) and bound.__self__ is instance
 
 
 def is_wrapper(obj: object) -> bool:

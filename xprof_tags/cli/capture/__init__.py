@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--record",
         metavar="LIST",
-        help="any of trace, framework and cprofile (default: the job's setting, or trace)",
+        help="any of trace, framework and cprofile, or none for a job under nsys "
+        "(default: the job's setting, or trace)",
     )
     parser.add_argument(
         "--timeout",
@@ -37,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Returns 0 if every rank recorded every step, and 1 if not."""
     record = config.parse_record((arguments.record or "").strip() or "auto", "--record")
+    if record and "cprofile" in record:  # cProfile's file has no steps and no tags.
+        record = tuple(dict.fromkeys(("trace", *record)))
     options = Options(arguments.folder, arguments.count, record, arguments.timeout)
     results: list[recording.Result] = []
     exit_code = 0

@@ -23,10 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--auto", action="store_true", help="find the steps and their phases, with no annotations"
     )
     parser.add_argument("--backend", metavar="NAME", help="default: the imported framework")
-    parser.add_argument("--tool", choices=("auto", "nsys", "builtin"), default="auto")
+    parser.add_argument(
+        "--tool",
+        choices=("auto", "nsys", "builtin"),
+        default="auto",
+        help="what records: nsys, or the built-in trace (default: nsys if it is on PATH)",
+    )
     parser.add_argument("--record", metavar="LIST", help="any of trace, framework and cprofile")
     parser.add_argument("--memory", action="store_true", help="read memory use for each tag")
-    parser.add_argument("-o", "--output", metavar="DIR", help="each run gets a folder in here")
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", help="each run gets a folder in here (default: xprof_out)"
+    )
     parser.add_argument(
         "--until-exit", action="store_true", help="let nsys record on after the first window ends"
     )

@@ -84,7 +84,7 @@ def _why_no_ranges(plan: Plan, outcome: Outcome, summary: Summary | None) -> str
         return why
     if not journal.enabled:
         if outcome.exit_code:
-            return "the job failed before its first call of xprof_tags, or makes none."
+            return "the job failed before it turned profiling on. Its error is above."
         return (
             "the script doesn't use xprof_tags, or its Profiler has enabled=False. Add --auto to "
             "find its steps and phases without editing it. " + _about_own_nvtx_ranges(plan)

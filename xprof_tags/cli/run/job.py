@@ -45,10 +45,16 @@ def execute(plan: Plan) -> Outcome:
         except OSError as error:
             raise ConfigError(f"{program}: it can't be run ({error.strerror}).") from None
         finally:
-            with suppress(OSError):
-                os.rmdir(plan.folder)  # This removes it only if it is empty.
+            _remove_if_empty_and_alone(plan.folder)
         exit_code = status if status >= 0 else 128 - status
         return Outcome(exit_code, run_journal.read(journal.name), nsys_error)
+
+
+def _remove_if_empty_and_alone(folder: str) -> None:
+    """Beside other runs an empty folder stays, so that `--latest` doesn't take an older one."""
+    with suppress(OSError):
+        if len(os.listdir(os.path.dirname(folder))) == 1:
+            os.rmdir(folder)
 
 
 def _run(plan: Plan, environment: dict[str, str]) -> tuple[int, str | None]:

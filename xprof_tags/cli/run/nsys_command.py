@@ -21,6 +21,8 @@ class NsysCommand:
     #: The value of each flag, ours or the user's, by its long name.
     flags: dict[str, str]
     too_old: bool
+    #: The words of the command line that `run` didn't know.
+    user_flags: list[str]
 
     @property
     def traces_nvtx(self) -> bool:
@@ -72,7 +74,9 @@ def make_nsys_command(
         defaults["--export"] = "sqlite"
     defaults["--output"] = os.path.join(folder, "capture").replace("%", "%%")
     ours = [f"{name}={value}" for name, value in defaults.items() if name not in given]
-    return NsysCommand([program, "profile", *ours, *user_flags], defaults | given, too_old)
+    return NsysCommand(
+        [program, "profile", *ours, *user_flags], defaults | given, too_old, user_flags
+    )
 
 
 def _parse(words: list[str]) -> dict[str, str]:

@@ -72,10 +72,10 @@ class NsysSession(ExitStack):
         self.environment = self._receive(default={}) if ready else {}
         if not self.environment:
             self._nsys.wait()
-            raise ConfigError(
-                f"nsys could not start the job ({self._last_words()}). "
-                "Use --tool builtin to run without nsys."
-            )
+            advice = "Use --tool builtin to run without nsys."
+            if passed_on := " ".join(self._command.user_flags):
+                advice = f"Check `{passed_on}`, which `run` doesn't know and so passed on to nsys."
+            raise ConfigError(f"nsys could not start the job ({self._last_words()}). {advice}")
 
     def _finish(self) -> None:
         with suppress(OSError):
