@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import shutil
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
@@ -109,6 +110,17 @@ def _clean_environment():
     ours = [variable for variable, _ in config.FIELDS.values()]
     for variable in (*ours, config.CONFIG_VARIABLE, "COLUMNS", *environment.RANK_VARIABLES):
         os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _default_signals_for_jobs():
+    """`nohup pytest &` ignores these signals, and so would each job that a test sends them to.
+
+    A new program keeps a signal ignored, but resets one that has a handler to its default action.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

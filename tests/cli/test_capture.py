@@ -217,12 +217,7 @@ def test_a_capture_that_is_cut_short_reports_what_there_is(spawn, train, end):
 def test_a_command_that_is_stopped_ends_its_capture(cli, spawn, train):
     job = train("loop", "setup")
     for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
-        # A shell that runs the tests in the background has made them ignore SIGINT.
-        command = spawn(
-            *(*COMMAND, "capture", FOLDER, "--count", 10**6, *PATIENT),
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            umask=0o077,
-        )
+        command = spawn(*COMMAND, "capture", FOLDER, "--count", 10**6, *PATIENT, umask=0o077)
         wait_for_stage("recording")
         assert REQUEST.stat().st_mode & 0o777 == 0o644
         command.send_signal(number)

@@ -103,7 +103,8 @@ def processes_with(marker):
 @modes("builtin", "nsys", "sampling")
 def test_the_job_inherits_open_files_and_ignored_signals(job_command, mode):
     def describe(words):
-        done = subprocess.run(["nohup", *words], pass_fds=descriptors, capture_output=True)
+        in_background = ["sh", "-c", 'nohup "$@" & wait', "sh", *words]
+        done = subprocess.run(in_background, pass_fds=descriptors, capture_output=True)
         return json.loads(done.stdout.splitlines()[0])
 
     with open("passed", "w") as file:
@@ -111,7 +112,8 @@ def test_the_job_inherits_open_files_and_ignored_signals(job_command, mode):
         alone = describe([sys.executable, JOBS / "run/describe_process.py"])
         under_run = describe(job_command("describe_process"))
         os.close(200)
-    assert (len(alone["files"]), signal.SIGHUP in alone["ignored"]) == (2, True)
+    assert len(alone["files"]) == 2
+    assert {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT} <= set(alone["ignored"])
     if mode != "builtin":  # The library that nsys preloads opens descriptors of its own.
         under_run["files"] = {key: under_run["files"].get(key) for key in alone["files"]}
     assert under_run == alone

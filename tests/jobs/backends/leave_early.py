@@ -28,7 +28,6 @@ WAYS = {
 leave = WAYS[sys.argv[1]]
 if "--exit-on-error" in sys.argv:
     sys.excepthook = lambda *error: sys.exit(130)
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores SIGINT.
 
 prof = xprof_tags.Profiler(enabled=True, start_step=1, stop_step=9)
 for step in range(20):

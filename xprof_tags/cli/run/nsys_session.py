@@ -101,9 +101,11 @@ class NsysSession(ExitStack):
         CPU sampling follows only the descendants of nsys, so it needs this. The job keeps our
         standard streams, but it is outside our process group and has no controlling terminal.
         """
+        words = [os.fsencode(word) for word in command]
+        ignored = [int(n) for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
         with SignalForwarder() as forwarder:
             socket.send_fds(self._socket, [b"."], [0, 1, 2])
-            self._socket.sendall(pickle.dumps([os.fsencode(word) for word in command]))
+            self._socket.sendall(pickle.dumps((words, ignored)))
             pid = self._receive(default=OSError(0, "nsys ended before it could start"))
             if isinstance(pid, OSError):
                 raise pid

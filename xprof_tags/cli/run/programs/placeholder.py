@@ -1,8 +1,8 @@
 """The program that nsys starts in place of the job. nsys records until it exits.
 
 Usage: placeholder.py SOCKET_DESCRIPTOR. It sends its environment to `run`, and waits for the
-socket to close. If `run` sends three streams and a command instead, it runs that command, and
-sends back its pid and then its status. Messages are pickles.
+socket to close. If `run` sends three streams, a command and the signals to ignore instead, it runs
+that command, and sends back its pid and then its status. Messages are pickles.
 """
 
 import os
@@ -18,7 +18,10 @@ def main(link: socket.socket) -> None:
     link.sendall(pickle.dumps(dict(os.environb)))
     streams = socket.recv_fds(link, 1, 3)[1]
     if streams:
-        run_job(link, pickle.load(link.makefile("rb")), streams)
+        command, ignored_signals = pickle.load(link.makefile("rb"))
+        for number in ignored_signals:  # nsys resets some, such as SIGQUIT. The job inherits these.
+            signal.signal(number, signal.SIG_IGN)
+        run_job(link, command, streams)
 
 
 def run_job(link: socket.socket, command: list[bytes], streams: list[int]) -> None:
