@@ -114,9 +114,10 @@ def _clean_environment():
 
 @pytest.fixture(scope="session", autouse=True)
 def _default_signals_for_jobs():
-    """`nohup pytest &` ignores these signals, and so would each job that a test sends them to.
+    """Let the tests' jobs receive signals that pytest ignores, as it does under `nohup pytest &`.
 
-    A new program keeps a signal ignored, but resets one that has a handler to its default action.
+    A child program inherits an ignored signal, but not a handler. With a handler that does nothing,
+    pytest still ignores the signal, and its children get the default action.
     """
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -1,8 +1,9 @@
 """The program that nsys starts in place of the job. nsys records until it exits.
 
 Usage: placeholder.py SOCKET_DESCRIPTOR. It sends its environment to `run`, and waits for the
-socket to close. If `run` sends three streams, a command and the signals to ignore instead, it runs
-that command, and sends back its pid and then its status. Messages are pickles.
+socket to close. Instead of closing it, `run` may send the job's standard streams, its command and
+the signals that it should ignore. The placeholder then runs the job, and sends back its pid and
+later its exit status. Messages are pickles.
 """
 
 import os
@@ -19,7 +20,8 @@ def main(link: socket.socket) -> None:
     streams = socket.recv_fds(link, 1, 3)[1]
     if streams:
         command, ignored_signals = pickle.load(link.makefile("rb"))
-        for number in ignored_signals:  # nsys resets some, such as SIGQUIT. The job inherits these.
+        # nsys resets some ignored signals, such as SIGQUIT. Ignore them again, so the job does too.
+        for number in ignored_signals:
             signal.signal(number, signal.SIG_IGN)
         run_job(link, command, streams)
 
