@@ -119,6 +119,16 @@ def test_the_job_inherits_open_files_and_ignored_signals(job_command, mode):
     assert under_run == alone
 
 
+@modes("sampling")
+def test_the_exit_code_is_kept_when_sigchld_is_ignored(job_command):
+    done = subprocess.run(
+        job_command("loop"),
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        capture_output=True,
+    )
+    assert done.returncode == 7
+
+
 @modes("builtin", "nsys", "sampling")
 def test_each_signal_arrives_once_however_it_is_sent(job_command, start):
     process = start(job_command("count_signals"))
