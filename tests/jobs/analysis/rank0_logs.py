@@ -18,4 +18,6 @@ for _ in prof.steps(range(15)):
     if dist.get_rank() == 0:
         with prof.range("log_images"):
             time.sleep(0.06)
+# DDP keeps Gloo's threads alive, and they can abort the process while Python shuts down.
+del model
 dist.destroy_process_group()

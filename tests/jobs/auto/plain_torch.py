@@ -19,4 +19,6 @@ for _ in range(2):
         optimizer.step()
     scheduler.step()
 if "WORLD_SIZE" in os.environ:
+    # DDP keeps Gloo's threads alive, and they can abort the process while Python shuts down.
+    del net
     torch.distributed.destroy_process_group()

@@ -32,4 +32,6 @@ while not must_stop:
             loss.backward()
     must_stop[0] = os.path.exists("stop")
     distributed.broadcast(must_stop, 0)
+# DDP keeps Gloo's threads alive, and they can abort the process while Python shuts down.
+del model
 distributed.destroy_process_group()
