@@ -1,5 +1,7 @@
 """`xprof-tags doctor`."""
 
+import signal
+import subprocess
 import sys
 import textwrap
 
@@ -33,6 +35,17 @@ def test_a_framework_that_crashes_on_import_doesnt_take_the_doctor_down(tmp_path
           start/end range: not offered""")
         in out
     )
+
+
+def test_a_crash_is_named_when_sigchld_is_ignored():
+    copy_job("doctor/crash_on_import", "paddle.py")
+    done = subprocess.run(
+        [sys.executable, "-m", "xprof_tags", "doctor"],
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        capture_output=True,
+        text=True,
+    )
+    assert "paddle: crashed on import (Segmentation fault)" in done.stdout
 
 
 def test_the_doctor_says_when_nsys_is_missing_or_a_setting_is_bad():

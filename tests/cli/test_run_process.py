@@ -119,7 +119,7 @@ def test_the_job_inherits_open_files_and_ignored_signals(job_command, mode):
     assert under_run == alone
 
 
-@modes("sampling")
+@modes("builtin", "nsys", "sampling")
 def test_the_exit_code_is_kept_when_sigchld_is_ignored(job_command):
     done = subprocess.run(
         job_command("loop"),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -50,6 +52,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             # A tag's name may have characters that the terminal's encoding lacks.
             stream.reconfigure(errors="backslashreplace")
+    if os.name == "posix" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        # A launcher can leave SIGCHLD ignored. The kernel would then discard the exit status of
+        # each child process, and a job that failed would seem to have succeeded.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     arguments = _parse_arguments(list(sys.argv[1:] if argv is None else argv))
     try:
         exit_code: int = arguments.main(arguments)

@@ -21,8 +21,7 @@ def main(link: socket.socket) -> None:
     if streams:
         command, ignored_signals = pickle.load(link.makefile("rb"))
         # nsys resets some ignored signals, such as SIGQUIT. Ignore them again, so the job does too.
-        # With SIGCHLD ignored, the kernel would discard the job's exit status.
-        for number in set(ignored_signals) - {signal.SIGCHLD}:
+        for number in ignored_signals:
             signal.signal(number, signal.SIG_IGN)
         run_job(link, command, streams)
 
