@@ -144,15 +144,24 @@ def nsys_lost_the_process(path):
     """Whether a capture lacks even the greeting that nsys's own library sends from the process.
 
     That greeting doesn't depend on this library, so its absence can't hide a fault here.
+    Each process sends its own, and a child's can arrive when the launched process's doesn't.
     """
     if not Path(path).exists():
         return False
     try:
         with contextlib.closing(sqlite3.connect(path)) as db:
-            said = " ".join(text for (text,) in db.execute("SELECT text FROM DIAGNOSTIC_EVENT"))
+            messages = db.execute("SELECT globalPid, text FROM DIAGNOSTIC_EVENT").fetchall()
     except sqlite3.DatabaseError:
         return False
-    return "No NVTX events collected" in said and "injection library initialized" not in said
+
+    def processes_with(words):
+        return {process for process, text in messages if words in text}
+
+    greeted = processes_with("injection library initialized")
+    if not greeted and processes_with("No NVTX events collected"):
+        return True
+    launched = processes_with("Process was launched by the profiler")
+    return bool(launched - greeted) and not has_nvtx_table(path)
 
 
 def nsys_events(path):
