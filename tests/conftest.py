@@ -11,6 +11,7 @@ import re
 import shutil
 import signal
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from support import (
     copy_job,
     depth,
     nsys_lost_the_process,
+    older_nsys,
     reset,
 )
 from xprof_tags import testing
@@ -198,14 +200,17 @@ def real_traces():
 
 @pytest.fixture
 def use_nsys(monkeypatch):
-    """A function that puts the nsys of 2022 or 2024 first on PATH."""
+    """A function that puts the nsys of 2022 or 2024 first on PATH, with that release's TMPDIR.
+
+    When a release's last session ends, it deletes the files of every session in TMPDIR, including
+    those of other releases that another pytest is still running. The folder is one for each
+    release and not for each test, because two sessions of 2022.4 hang unless they share its lock.
+    """
 
     def use(year):
-        variable = {2022: "XPROF_TAGS_TEST_OLD_NSYS", 2024: "XPROF_TAGS_TEST_NSYS_2024"}[year]
-        if not os.environ.get(variable):
-            (pytest.fail if "nsys" in REQUIRED else pytest.skip)(f"{variable} isn't set")
-        path = Path(os.environ[variable])
-        program = next(path.glob("**/target-linux-x64/nsys")) if path.is_dir() else path
-        monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+        monkeypatch.setenv("PATH", str(older_nsys(year).parent), prepend=os.pathsep)
+        folder = Path(tempfile.gettempdir(), f"xprof-tags-tests-{os.getuid()}-nsys-{year}")
+        folder.mkdir(exist_ok=True)
+        monkeypatch.setenv("TMPDIR", str(folder))
 
     return use

@@ -26,7 +26,7 @@ NSYS_FLAGS = ["profile", "-s", "none", "--cpuctxsw=none", "-f", "true"]
 # Reasons to skip that several files share. The summary has one line for each distinct text.
 NEEDS_CUDA_BUILD = "needs a CUDA build of a framework, as in `nox -s torch-cuda`"
 NEEDS_GPU = "needs a GPU"
-NSYS_LOST_THE_PROCESS = "nsys lost all that the process sent it, as it sometimes does"
+NSYS_LOST_THE_PROCESS = "nsys lost the process's events. Did another release of nsys run meanwhile?"
 OTHER_BACKEND = "doesn't apply to this backend"
 
 
@@ -73,6 +73,15 @@ def copy_job(name, file):
     return Path(shutil.copyfile(JOBS / f"{name}.py", file)).absolute()
 
 
+def older_nsys(year):
+    """The path of the nsys of 2022 or 2024. To run it, see the `use_nsys` fixture."""
+    variable = {2022: "XPROF_TAGS_TEST_OLD_NSYS", 2024: "XPROF_TAGS_TEST_NSYS_2024"}[year]
+    if not os.environ.get(variable):
+        (pytest.fail if "nsys" in REQUIRED else pytest.skip)(f"{variable} isn't set")
+    path = Path(os.environ[variable])
+    return next(path.glob("**/target-linux-x64/nsys")) if path.is_dir() else path
+
+
 def under_nsys(folder, *arguments, flags=("-t", "nvtx"), **options):
     """Runs Python under nsys. Returns the export's path and the finished process."""
     out = Path(folder).absolute() / "capture"
@@ -86,14 +95,12 @@ def under_nsys(folder, *arguments, flags=("-t", "nvtx"), **options):
 def under_old_nsys(folder, *arguments, **options):
     """The same with nsys 2022.4, which leaves it to another program to convert its stream."""
     root, out = Path(os.environ["XPROF_TAGS_TEST_OLD_NSYS"]) / "usr/lib", Path(folder) / "old"
-    nsys = root / "x86_64-linux-gnu/nsight-systems/target-linux-x64/nsys"
+    nsys = older_nsys(2022)
     command = [nsys, *NSYS_FLAGS, "-t", "nvtx", "-o", out, sys.executable]
     done = run(*command, *arguments, cwd=folder, **options)
     importer = root / "nsight-systems/host-linux-x64/QdstrmImporter"
     run(importer, "-i", out.with_suffix(".qdstrm"), LD_LIBRARY_PATH=root / "x86_64-linux-gnu")
     run(nsys, "export", "-t", "sqlite", "-o", out.with_suffix(".sqlite"), f"{out}.nsys-rep")
-    if not has_nvtx_table(out.with_suffix(".sqlite")):  # It has no diagnostics to say why.
-        pytest.skip(NSYS_LOST_THE_PROCESS)
     return out.with_suffix(".sqlite"), done
 
 

@@ -1,12 +1,14 @@
 """What the test suite itself says when it can't check something."""
 
+import os
 import sqlite3
 import sys
+import tempfile
 from contextlib import closing
 
 import pytest
 
-from support import JOBS, nsys_events, nsys_lost_the_process, run
+from support import JOBS, nsys_events, nsys_lost_the_process, older_nsys, run, under_nsys
 
 
 def test_a_capture_with_no_nvtx_table_is_named_as_that():
@@ -38,6 +40,17 @@ def test_a_process_counts_as_lost_only_if_its_own_greeting_is_missing(messages, 
         if has_events:
             db.execute("CREATE TABLE NVTX_EVENTS (text)")
     assert nsys_lost_the_process("capture.sqlite") is lost
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("year", [2022, 2024])
+def test_an_older_nsys_in_another_test_leaves_a_running_capture_whole(year, use_nsys):
+    usual = {"PATH": os.environ["PATH"], "TMPDIR": tempfile.gettempdir()}
+    use_nsys(year)
+    command = [JOBS / "run/beside_another_nsys.py", older_nsys(year), os.environ["TMPDIR"]]
+    assert os.environ["TMPDIR"] != usual["TMPDIR"]
+    capture, _ = under_nsys(".", *command, ENABLE_PROFILE=1, **usual)
+    assert [event.name for event in nsys_events(capture)].count("work") == 8
 
 
 def test_the_summary_has_a_line_for_each_reason_to_skip_and_lists_failures():
