@@ -1,16 +1,13 @@
 """When something is missing from a capture, `run` reports what it can, and names the cause."""
 
-import sqlite3
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from support import counts
+from support import counts, older_nsys
 from xprof_tags import analysis
-from xprof_tags.cli.run import job
 
 FROM_THE_TRACE = "takes what nsys missed from the built-in trace"
 
@@ -51,19 +48,20 @@ def test_a_capture_with_no_nvtx_table_still_gives_a_report(launch):
 
 
 @pytest.mark.nsys
-def test_a_table_that_nsys_lost_is_blamed_on_nsys(cli, command, monkeypatch):
-    def execute_and_lose_the_table(plan, execute=job.execute):
-        outcome = execute(plan)
-        with closing(sqlite3.connect(Path(plan.folder, "capture.sqlite"))) as db:
-            db.execute("DROP TABLE IF EXISTS NVTX_EVENTS")
-        return outcome
-
-    monkeypatch.setattr(job, "execute", execute_and_lose_the_table)
-    code, out, err = cli(*command("nsys", "loop", "--steps=2:5")[3:])
-    assert (code, "3 steps" in out) == (7, True)
-    assert "no NVTX events. It saw the window open, but it sometimes loses them, so run" in err
-    assert FROM_THE_TRACE in err
-    assert "nvtx" not in err.replace(str(Path.cwd()), "")
+@pytest.mark.parametrize("steps", [[], ["--steps=2:5"]])
+@pytest.mark.parametrize("same_folder", [True, False])
+def test_another_release_of_nsys_is_named_and_its_own_tmpdir_cures_it(
+    launch, tmp_path_factory, same_folder, steps
+):
+    # Outside the test's own folder, where a lost capture would turn a failure into a skip.
+    ours = tmp_path_factory.mktemp("ours")
+    theirs = ours if same_folder else tmp_path_factory.mktemp("theirs")
+    arguments = [older_nsys(2024), theirs]
+    done = launch("nsys", "beside_another_nsys", *steps, arguments=arguments, cwd=ours, TMPDIR=ours)
+    assert ("Give each release its own TMPDIR" in done.stderr) == same_folder, done.stderr
+    assert (FROM_THE_TRACE in done.stderr) == same_folder
+    count = 3 if steps else 8
+    assert counts(analysis.load(ours / "xprof_out")) == {"data": count, "work": count}
 
 
 @pytest.mark.nsys

@@ -18,6 +18,11 @@ from xprof_tags.cli.run.plan import Plan
 _NSYS_SUFFIXES = (".sqlite", ".nsys-rep", ".qdstrm")
 #: Only the job knows whether its Python lacks the nvtx package or has one that is too old.
 _SEE_WARNING = "If the job printed a warning about NVTX, that gives the cause and the fix."
+#: Seen with every pair of the releases 2022.4, 2024.3 and 2026.1.
+_OTHER_RELEASE = (
+    "nsys loses its events if another release of nsys finishes meanwhile in the same temporary "
+    "folder. Give each release its own TMPDIR, and run the job again."
+)
 
 
 def explain(plan: Plan, outcome: Outcome, summary: Summary | None) -> Iterator[str]:
@@ -153,10 +158,9 @@ def _why_no_nvtx(nsys: NsysCommand, outcome: Outcome) -> str:
         return "Add nvtx to --trace to record them."
     if outcome.exit_code > 128:
         return "It can lose the events of a process that a signal ends."
-    lost = "sometimes loses them, so run the job again."
     if nsys.waits_for_window:  # The capture exists, so the job's NVTX calls did reach nsys.
-        return f"It saw the window open, but it {lost}"
-    return f"{_SEE_WARNING} Otherwise, nsys {lost}"
+        return f"It saw the window open. {_OTHER_RELEASE}"
+    return f"{_SEE_WARNING} Otherwise, {_OTHER_RELEASE}"
 
 
 def _why_incomplete(nsys: NsysCommand, outcome: Outcome, whole: set[int]) -> str:
@@ -164,7 +168,10 @@ def _why_incomplete(nsys: NsysCommand, outcome: Outcome, whole: set[int]) -> str
         return "Its capture ends when the first window closes. Use --until-exit to record them all."
     if outcome.exit_code:
         return "It can lose the last events of a process that doesn't exit normally."
-    return f"Flags such as --capture-range and --duration limit its capture. {_SEE_WARNING}"
+    return (
+        f"Flags such as --capture-range and --duration limit its capture. {_SEE_WARNING} "
+        f"Otherwise, {_OTHER_RELEASE}"
+    )
 
 
 def _lacks_nvtx_table(export: Path) -> bool:

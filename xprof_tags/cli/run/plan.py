@@ -97,7 +97,7 @@ def make_plan(
         values["memory"] = 1
     if steps is not None:
         values |= {"start_step": steps[0] or 0, "stop_step": steps[1] or ""}
-    # nsys sometimes loses its NVTX events, and the built-in trace still gives a report. Memory
+    # nsys can lose its NVTX events, and the built-in trace still gives a report. Memory
     # readings are kept there too, and cProfile's file has no tags.
     if nsys or memory or "cprofile" in (settings.record or ()):
         values["record"] = ",".join(dict.fromkeys(["trace", *(settings.record or ())]))
