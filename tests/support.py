@@ -87,9 +87,23 @@ def under_nsys(folder, *arguments, flags=("-t", "nvtx"), **options):
     out = Path(folder).absolute() / "capture"
     command = ["nsys", *NSYS_FLAGS, *flags, "--export", "sqlite", "-o", out]
     done = run(*command, sys.executable, *arguments, cwd=folder, **options)
+    convert_leftover_streams(folder)
     if nsys_lost_the_process(out.with_suffix(".sqlite")):
         pytest.skip(NSYS_LOST_THE_PROCESS)
     return out.with_suffix(".sqlite"), done
+
+
+def convert_leftover_streams(folder):
+    """Exports the recordings that the nsys on PATH failed to convert.
+
+    A race in the importer of 2024.3 fails about one conversion in 300. This doesn't run the job
+    again, so a recording that is itself at fault still fails the test.
+    """
+    for stream in Path(folder).rglob("capture.qdstrm"):
+        installation = Path(shutil.which("nsys")).resolve().parents[1]
+        run(next(installation.glob("*/QdstrmImporter")), "-i", stream)
+        export, capture = stream.with_suffix(".sqlite"), stream.with_suffix(".nsys-rep")
+        run("nsys", "export", "-t", "sqlite", "-f", "true", "-o", export, capture)
 
 
 def under_old_nsys(folder, *arguments, **options):

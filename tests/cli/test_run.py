@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import JOBS, counts, under_nsys
+from support import JOBS, convert_leftover_streams, counts, under_nsys
 from xprof_tags import analysis
 
 
@@ -137,5 +137,6 @@ def test_steps_are_captured_under_nsys_2024(launch, use_nsys):
     use_nsys(2024)
     done = launch("nsys", "loop", "--steps", "2:5", code=7)
     assert "nvtx package" not in done.stderr
+    convert_leftover_streams("xprof_out")
     report = analysis.load(list(Path("xprof_out").glob("*/*.sqlite")))
     assert (report["steps"]["count"], counts(report)) == (3, {"data": 3, "work": 3})

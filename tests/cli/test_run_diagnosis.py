@@ -1,12 +1,14 @@
 """When something is missing from a capture, `run` reports what it can, and names the cause."""
 
+import os
+import shutil
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from support import counts, older_nsys
+from support import convert_leftover_streams, counts, older_nsys
 from xprof_tags import analysis
 
 FROM_THE_TRACE = "takes what nsys missed from the built-in trace"
@@ -62,6 +64,33 @@ def test_another_release_of_nsys_is_named_and_its_own_tmpdir_cures_it(
     assert (FROM_THE_TRACE in done.stderr) == same_folder
     count = 3 if steps else 8
     assert counts(analysis.load(ours / "xprof_out")) == {"data": count, "work": count}
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("importer", ["missing", "failing"])
+def test_a_recording_that_nsys_did_not_convert_is_named_and_kept(launch, use_nsys, importer):
+    use_nsys(2024)
+    nsys = older_nsys(2024)
+    # nsys looks for its importer beside its own real path, so that one file must be a copy.
+    copy = Path("installation", nsys.parent.name).absolute()
+    copy.mkdir(parents=True)
+    for file in set(nsys.parent.iterdir()) - {nsys}:
+        (copy / file.name).symlink_to(file)
+    shutil.copy(nsys, copy)
+    if importer == "failing":
+        real = next(nsys.parents[1].glob("*/QdstrmImporter"))
+        failing = copy.parent / real.parent.name / real.name
+        failing.parent.mkdir()
+        failing.symlink_to(shutil.which("false"))
+
+    path = os.pathsep.join([str(copy), os.environ["PATH"]])
+    done = launch("nsys", "loop", "--steps=2:5", code=7, PATH=path)
+    (stream,) = Path.cwd().glob("xprof_out/*/*.qdstrm")
+    assert f"QdstrmImporter -i {stream}" in done.stderr
+    assert (FROM_THE_TRACE in done.stderr, "3 steps" in done.stdout) == (True, True)
+    assert "TMPDIR" not in done.stderr
+    convert_leftover_streams("xprof_out")
+    assert counts(analysis.load(stream.with_suffix(".sqlite"))) == {"data": 3, "work": 3}
 
 
 @pytest.mark.nsys

@@ -132,8 +132,14 @@ def _explain_nsys(
     if not incomplete:
         return
     exports = [file for file in files if file.suffix == ".sqlite"]
+    streams = [file for file in files if _is_unconverted_stream(file)]
     if not any(file.suffix in _NSYS_SUFFIXES for file in files):
         yield f"The window opened, but nsys wrote no capture. {_why_no_capture(nsys, outcome)}"
+    elif streams:
+        yield (
+            "nsys recorded the job, but did not convert its recording. QdstrmImporter, which comes "
+            f"with Nsight Systems, does that: QdstrmImporter -i {shlex.quote(str(streams[0]))}"
+        )
     elif exports and all(map(_lacks_nvtx_table, exports)):
         yield f"nsys wrote a capture with no NVTX events. {_why_no_nvtx(nsys, outcome)}"
     elif processes:
@@ -172,6 +178,11 @@ def _why_incomplete(nsys: NsysCommand, outcome: Outcome, whole: set[int]) -> str
         f"Flags such as --capture-range and --duration limit its capture. {_SEE_WARNING} "
         f"Otherwise, {_OTHER_RELEASE}"
     )
+
+
+def _is_unconverted_stream(file: Path) -> bool:
+    """nsys leaves its raw recording if its importer is missing or fails."""
+    return file.suffix == ".qdstrm" and not file.with_suffix(".nsys-rep").exists()
 
 
 def _lacks_nvtx_table(export: Path) -> bool:
