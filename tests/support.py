@@ -97,12 +97,15 @@ def convert_leftover_streams(folder):
     """Exports the recordings that the nsys on PATH failed to convert.
 
     A race in the importer of 2024.3 fails about one conversion in 300. This doesn't run the job
-    again, so a recording that is itself at fault still fails the test.
+    again, so a recording that is itself at fault still fails the test. That importer can also
+    fail after it has written a whole capture. It then leaves the recording beside the capture.
     """
     for stream in Path(folder).rglob("capture.qdstrm"):
+        export, capture = stream.with_suffix(".sqlite"), stream.with_suffix(".nsys-rep")
+        if capture.exists():
+            continue
         installation = Path(shutil.which("nsys")).resolve().parents[1]
         run(next(installation.glob("*/QdstrmImporter")), "-i", stream)
-        export, capture = stream.with_suffix(".sqlite"), stream.with_suffix(".nsys-rep")
         run("nsys", "export", "-t", "sqlite", "-f", "true", "-o", export, capture)
 
 

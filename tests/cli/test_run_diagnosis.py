@@ -90,6 +90,8 @@ def test_a_recording_that_nsys_did_not_convert_is_named_and_kept(launch, use_nsy
     assert (FROM_THE_TRACE in done.stderr, "3 steps" in done.stdout) == (True, True)
     assert "TMPDIR" not in done.stderr
     convert_leftover_streams("xprof_out")
+    assert stream.exists()
+    convert_leftover_streams("xprof_out")  # A recording beside its capture is left alone.
     assert counts(analysis.load(stream.with_suffix(".sqlite"))) == {"data": 3, "work": 3}
 
 
