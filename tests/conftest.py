@@ -109,7 +109,7 @@ def gpu(backend, tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _clean_environment():
-    ours = [variable for variable, _ in config.FIELDS.values()]
+    ours = [*config.VARIABLES.values(), *config.SHARED_VARIABLES.values()]
     for variable in (*ours, config.CONFIG_VARIABLE, "COLUMNS", *environment.RANK_VARIABLES):
         os.environ.pop(variable, None)
 

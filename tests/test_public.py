@@ -81,7 +81,8 @@ def test_what_annotate_layers_returns(kit):
 
 
 def test_settings_and_their_variables():
-    check("setting", [f"{key} {variable}" for key, (variable, _) in config.FIELDS.items()])
+    variables = [*config.VARIABLES.items(), *config.SHARED_VARIABLES.items()]
+    check("setting", [f"{key} {variable}" for key, variable in variables])
 
 
 def test_commands_and_their_flags():

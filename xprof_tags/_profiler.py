@@ -222,12 +222,12 @@ class Profiler(Annotations):
     profiling is logged once on the `xprof_tags` logger, and is never raised.
 
     Args:
-        enabled: Whether to profile (`ENABLE_PROFILE`). By default it is on only when an NVTX tool,
-            such as nsys, is attached.
-        start_step: The window's first step (`PROFILE_START_STEP`), or `"manual"` to wait for
-            `start()`, or `"request"` to wait for `xprof-tags capture`. By default the window opens
-            at the first range or step.
-        stop_step: The first step after the window (`PROFILE_STOP_STEP`).
+        enabled: Whether to profile (`XPROF_TAGS_ENABLED` or `ENABLE_PROFILE`). By default it is on
+            only when an NVTX tool, such as nsys, is attached.
+        start_step: The window's first step (`XPROF_TAGS_START_STEP` or `PROFILE_START_STEP`), or
+            `"manual"` to wait for `start()`, or `"request"` to wait for `xprof-tags capture`. By
+            default the window opens at the first range or step.
+        stop_step: The first step after the window (`XPROF_TAGS_STOP_STEP` or `PROFILE_STOP_STEP`).
         backend: `"auto"`, `"torch"`, `"paddle"`, `"mxnet"`, `"nvtx"` or a plug-in's name
             (`XPROF_TAGS_BACKEND`).
         record: `"none"`, or any of `"trace"`, `"framework"` and `"cprofile"`
@@ -557,11 +557,11 @@ class Profiler(Annotations):
 
         Example:
             >>> print(xprof_tags.Profiler(enabled=False).describe())
-            Profiling is off. Set ENABLE_PROFILE=1, or run under nsys, to turn it on.
+            Profiling is off. Set XPROF_TAGS_ENABLED=1, or run under nsys, to turn it on.
         """
         window = self._window
         if not window.is_on and not window.has_opened:
-            return "Profiling is off. Set ENABLE_PROFILE=1, or run under nsys, to turn it on."
+            return "Profiling is off. Set XPROF_TAGS_ENABLED=1, or run under nsys, to turn it on."
         lines = [
             f"backend: {self.backend}",
             f"window: {window.describe()}, now {'open' if self.active else 'shut'}",

@@ -137,3 +137,14 @@ def test_the_implicit_profiler_warns_and_stays_off(monkeypatch, said):
 def test_a_profiler_that_is_off_imports_and_writes_nothing(tmp_path):
     assert not job("settings/profiler_off", TMPDIR=tmp_path).stderr
     assert not os.listdir()
+
+
+def test_our_variables_win_over_those_of_deep_learning_examples(monkeypatch):
+    theirs = {"ENABLE_PROFILE": "0", "PROFILE_START_STEP": "1", "PROFILE_STOP_STEP": "2"}
+    ours = {"ENABLED": "1", "START_STEP": "5", "STOP_STEP": "None"}
+    for variable, value in theirs.items():
+        monkeypatch.setenv(variable, value)
+    assert resolve({})[0][:3] == (False, 1, 2)
+    for variable, value in ours.items():
+        monkeypatch.setenv(f"XPROF_TAGS_{variable}", value)
+    assert resolve({})[0][:3] == (True, 5, None)

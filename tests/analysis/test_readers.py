@@ -284,7 +284,7 @@ toml_values = st.one_of(
 
 
 @fuzzing
-@given(st.dictionaries(st.sampled_from(list(config.FIELDS)), toml_values, max_size=3), edits)
+@given(st.dictionaries(st.sampled_from(list(config.VARIABLES)), toml_values, max_size=3), edits)
 def test_a_config_file_is_taken_or_refused_by_name(table, changes):
     text = "".join(f"{key} = {value}\n" for key, value in table.items())
     Path("xprof_tags.toml").write_bytes(edited(text.encode(), changes[:1]))

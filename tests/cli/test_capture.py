@@ -80,11 +80,11 @@ def spawn():
 
 @pytest.fixture
 def train(spawn, monkeypatch):
-    """Starts `jobs/capture/NAME.py` with PROFILE_START_STEP=request."""
+    """Starts `jobs/capture/NAME.py` with XPROF_TAGS_START_STEP=request."""
     monkeypatch.setattr(recording, "LEADS_S", (0.4, 1.75, 5, 15))
 
     def start(name, *arguments, before=(), launcher=(), **env):
-        env = {"PROFILE_START_STEP": "request", "LOOK_INTERVAL_S": 0.1, **env}
+        env = {"XPROF_TAGS_START_STEP": "request", "LOOK_INTERVAL_S": 0.1, **env}
         program = JOBS / "capture" / f"{name}.py"
         return spawn(*before, sys.executable, *launcher, program, *arguments, env=env)
 
@@ -360,7 +360,7 @@ def test_rubbish_in_the_folder_is_passed_over(cli, plant):
     plant(FOLDER / ".xprof-status-rank0-0123456789ab")
     (FOLDER / ".xprof-status-rank1-0123456789ab").write_text('{"format":1,"rank":"x"}')
     code, _, err = cli("capture", FOLDER, "--timeout", "0.1")
-    assert (code, "PROFILE_START_STEP=request" in err) == (1, True)
+    assert (code, "XPROF_TAGS_START_STEP=request" in err) == (1, True)
     assert Path("mine").read_text() == "mine"
     assert not os.path.lexists(REQUEST)
 

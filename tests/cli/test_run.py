@@ -35,6 +35,19 @@ def test_with_no_steps_all_is_captured_and_views_count_once(launch, tool):
     assert report["functions"]
 
 
+@pytest.mark.parametrize("options", [(), ("--auto",), ("--steps", "2:5")])
+def test_a_script_with_its_own_switches_runs_as_it_does_alone(launch, tool, options):
+    assert launch(tool, "own_switches", *options).stdout.startswith("20 updates\n")
+    its_own = {"ENABLE_PROFILE": 1, "PROFILE_STOP_STEP": 9}
+    assert launch(tool, "own_switches", *options, **its_own).stdout.startswith("9 updates\n")
+
+
+def test_an_open_end_of_the_window_wins_over_a_configured_stop(launch):
+    Path("xprof_tags.toml").write_text("stop_step = 1")
+    launch("builtin", "loop", "--steps", "5:", code=7, PROFILE_STOP_STEP=2)
+    assert counts(analysis.load("xprof_out"))["work"] == 3
+
+
 @pytest.mark.nsys
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_under_nsys(launch, method):
@@ -65,7 +78,7 @@ def test_the_dry_run_and_flags_for_nsys(cli, dry_run):
     assert not any("capture-" in word for word in plain)
     assert window[-4:] == ["-t", "nvtx,osrt", "python", "a b.py"]
     assert "--trace=cuda,nvtx" in set(plain) - set(window)
-    expected = {"PROFILE_STOP_STEP=2", "XPROF_TAGS_BACKEND=paddle", "--capture-range-end=stop"}
+    expected = {"XPROF_TAGS_STOP_STEP=2", "XPROF_TAGS_BACKEND=paddle", "--capture-range-end=stop"}
     assert expected < set(window)
     assert "--capture-range-end=none" in dry_run("--steps", "1:2", "--until-exit")
     assert "--capture-range-end=stop" in dry_run("-c", "cudaProfilerApi")

@@ -27,7 +27,7 @@ class ConfigError(ValueError):
         ...     Profiler(stop_step=-1)
         ... except ConfigError as error:
         ...     print(error)
-        stop_step=-1, from a keyword of Profiler(): Use a whole number, 0 or more.
+        stop_step=-1, from a keyword of Profiler(): Use a whole number, 0 or more, or 'none'.
     """
 
     __module__ = "xprof_tags"  # for tracebacks and pickles
@@ -75,7 +75,7 @@ def _parse_flag(value: object) -> bool:
     raise _Invalid("Use 1, true, yes or on; or 0, false, no or off")
 
 
-def _parse_step(value: Any, other_choices: str = "") -> int:
+def _parse_step(value: Any, other_choices: str) -> int:
     try:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
@@ -91,6 +91,10 @@ def _parse_start_step(value: object) -> int | str:
     if _word(value) in ("manual", "request"):
         return _word(value)
     return _parse_step(value, ", or 'manual' or 'request'")
+
+
+def _parse_stop_step(value: object) -> int | None:
+    return None if _word(value) == "none" else _parse_step(value, ", or 'none'")
 
 
 def _parse_backend(value: object) -> str:
@@ -135,21 +139,29 @@ def _parse_ranks(value: object) -> tuple[range, ...] | None:
     return tuple(spans)
 
 
-#: Each setting's environment variable and parser.
-FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "enabled": ("ENABLE_PROFILE", _parse_flag),
-    "start_step": ("PROFILE_START_STEP", _parse_start_step),
-    "stop_step": ("PROFILE_STOP_STEP", _parse_step),
-    "backend": ("XPROF_TAGS_BACKEND", _parse_backend),
-    "record": ("XPROF_TAGS_RECORD", _parse_record),
-    "output_dir": ("XPROF_TAGS_OUTPUT_DIR", _parse_folder),
-    "ranks": ("XPROF_TAGS_RANKS", _parse_ranks),
-    "auto_color": ("XPROF_TAGS_AUTO_COLOR", _parse_flag),
-    "operators": ("XPROF_TAGS_OPERATORS", _parse_flag),
-    "sync": ("XPROF_TAGS_SYNC", _parse_flag),
-    "device_time": ("XPROF_TAGS_DEVICE_TIME", _parse_flag),
-    "memory": ("XPROF_TAGS_MEMORY", _parse_flag),
-    "auto_tag": ("XPROF_TAGS_AUTO_TAG", _parse_flag),
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "enabled": _parse_flag,
+    "start_step": _parse_start_step,
+    "stop_step": _parse_stop_step,
+    "backend": _parse_backend,
+    "record": _parse_record,
+    "output_dir": _parse_folder,
+    "ranks": _parse_ranks,
+    "auto_color": _parse_flag,
+    "operators": _parse_flag,
+    "sync": _parse_flag,
+    "device_time": _parse_flag,
+    "memory": _parse_flag,
+    "auto_tag": _parse_flag,
+}
+#: Each setting's environment variable.
+VARIABLES = {key: f"XPROF_TAGS_{key.upper()}" for key in _PARSERS}
+#: The variables of NVIDIA's DeepLearningExamples, which are read where ours aren't set. The library
+#: never sets them: a script that hasn't been ported obeys them too, and may leave its loop.
+SHARED_VARIABLES = {
+    "enabled": "ENABLE_PROFILE",
+    "start_step": "PROFILE_START_STEP",
+    "stop_step": "PROFILE_STOP_STEP",
 }
 
 
@@ -164,16 +176,16 @@ def resolve(
     given = [(key, value, f"the file {path}") for key, value in table.items()]
     given += [
         (key, os.environ.get(variable), f"the environment variable {variable}")
-        for key, (variable, _) in FIELDS.items()
+        for key, variable in (*SHARED_VARIABLES.items(), *VARIABLES.items())
     ]
     given += [(key, value, source) for key, value in keywords.items()]
 
     chosen: dict[str, object] = {}
     origins: dict[str, str] = {}
     for key, value, origin in given:
-        if key not in FIELDS:
+        if key not in _PARSERS:
             raise ConfigError(
-                f"{key!r}, from {origin}, is not a setting. The settings are {', '.join(FIELDS)}."
+                f"{key!r}, from {origin}, is not a setting. The settings are {', '.join(_PARSERS)}."
             )
         if value is not None and not (isinstance(value, str) and not value.strip()):
             chosen[key], origins[key] = value, origin
@@ -181,7 +193,7 @@ def resolve(
     values = {}
     for key, value in chosen.items():
         try:
-            values[key] = FIELDS[key][1](value)
+            values[key] = _PARSERS[key](value)
         except _Invalid as advice:
             raise ConfigError(f"{key}={value!r}, from {origins[key]}: {advice}.") from None
     settings = Settings(**values)

@@ -35,7 +35,7 @@ def start_if_environment_asks() -> None:
 
     So a process that never trains, such as a launcher, has no window and writes no file.
     """
-    if not os.environ.get(config.FIELDS["auto_tag"][0]):
+    if not os.environ.get(config.VARIABLES["auto_tag"]):
         return
     try:
         settings = config.resolve({})[0]

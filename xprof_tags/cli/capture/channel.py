@@ -100,7 +100,7 @@ class Channel:
                 what = "is not a folder" if os.path.exists(folder) else "doesn't exist"
                 raise ConfigError(
                     f"{folder} {what}, so no job can answer. Give the output_dir of a job that "
-                    "was started with PROFILE_START_STEP=request, and has begun its first step."
+                    "was started with XPROF_TAGS_START_STEP=request, and has begun its first step."
                 )
             self.display("folder", f"Waiting for a job to make {folder}.", None)
             time.sleep(_POLL_EVERY_S)

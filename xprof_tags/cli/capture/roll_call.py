@@ -91,7 +91,7 @@ def _explain_no_answer(folder: str, processes: list[Process]) -> list[str]:
     if not processes:
         return [
             f"No job answered in {folder}, and none has reported a step there. Start the job with "
-            "PROFILE_START_STEP=request and that output_dir. It must report its steps, or have "
+            "XPROF_TAGS_START_STEP=request and that output_dir. It must report its steps, or have "
             "auto_tag on, and be able to write there. Use --timeout to wait for it to start."
         ]
     lines = [f"No job answered in {folder}.", *describe_each(processes)]

@@ -16,9 +16,6 @@ from xprof_tags.analysis.steps import Span
 from xprof_tags.cli.run import auto
 from xprof_tags.cli.run.nsys_command import NsysCommand, make_nsys_command
 
-#: Stands for an open end of `--steps`, so that a configured `stop_step` isn't checked instead.
-_NO_STOP = 10**18
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -62,9 +59,8 @@ def make_plan(
     """Check the options, and raise ConfigError if one is wrong. Nothing is written yet."""
     # The backend isn't checked: the job may use another Python, with other frameworks.
     to_check = {"enabled": True, "backend": "auto", "record": record, "output_dir": output}
-    if steps is not None:
-        to_check |= {"start_step": steps[0] or 0, "stop_step": steps[1] or _NO_STOP}
-    settings = config.resolve(to_check, "an option of `run`")[0]
+    window = {"start_step": steps[0] or 0, "stop_step": steps[1] or "none"} if steps else {}
+    settings = config.resolve(to_check | window, "an option of `run`")[0]
     name = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
     folder = os.path.join(settings.output_dir, name)
 
@@ -90,13 +86,11 @@ def make_plan(
         if program:
             notes.append(f"{program} won't run, so the built-in trace is used.")
 
-    values: dict[str, object] = {"enabled": 1, "output_dir": folder}
+    values: dict[str, object] = {"enabled": 1, "output_dir": folder, **window}
     if backend:
         values["backend"] = backend
     if memory:
         values["memory"] = 1
-    if steps is not None:
-        values |= {"start_step": steps[0] or 0, "stop_step": steps[1] or ""}
     # nsys can lose its NVTX events, and the built-in trace still gives a report. Memory
     # readings are kept there too, and cProfile's file has no tags.
     if nsys or memory or "cprofile" in (settings.record or ()):
@@ -105,7 +99,7 @@ def make_plan(
         values["record"] = record or "trace"
     if auto_tag := auto_tag or settings.auto_tag:
         values["auto_tag"] = 1
-    environment = {config.FIELDS[key][0]: str(value) for key, value in values.items()}
+    environment = {config.VARIABLES[key]: str(value) for key, value in values.items()}
     if auto_tag:
         environment["PYTHONPATH"] = auto.python_path()
         notes += auto.warnings_for(command)
