@@ -165,14 +165,14 @@ def test_untimed_asynchronous_work_gives_no_finding_that_waiting_explains(cli, n
 
 
 def test_an_error_is_named_as_text_in_every_output(cli):
-    error = {"type": "OutOfMemoryError", "message": "<b>\x1b[2J", "step": 7, "path": ["a", "b"]}
+    error = {"type": "OutOfMemoryError", "message": "", "step": 7, "path": ["a", "<b>\x1b[2J"]}
     path = write("a", step(7, 0, 9), span("a", 1, 2), line("error", **error))
     assert analysis.load([path, path])["errors"] == [{"rank": 0, **error}]
-    text = 'OutOfMemoryError ended rank 0 in step 7, in "a/b": <b>\\x1b[2J'
+    text = 'OutOfMemoryError ended rank 0 in step 7, in "a/<b>\\x1b[2J".'
     assert text in cli("report", path)[1]
     assert text in cli("diff", path, path)[2]
     page = cli("report", path, "--format", "html")[1]
-    assert "in step 7, in &#34;a/b&#34;: &lt;b&gt;\\x1b[2J" in page
+    assert "in step 7, in &#34;a/&lt;b&gt;\\x1b[2J" in page
 
 
 def test_an_error_outside_steps_and_tags(cli):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import REQUIRED, counts, run
+from support import REQUIRED, copy_job, counts, run
 from traces import loop, overlapping, span, step, write
 from xprof_tags import analysis
 
@@ -119,17 +119,11 @@ def test_the_pages_columns_sort_and_children_stay_under_their_parents(cli, brows
     assert browser.get_log("browser") == []
 
 
-def test_the_page_names_the_command_the_date_and_the_host(cli):
-    run(
-        sys.executable,
-        "-c",
-        "import xprof_tags; xprof_tags.range_push('x')",
-        "<b>",
-        ENABLE_PROFILE=1,
-    )
+def test_the_page_names_the_program_the_date_and_the_host(cli):
+    run(sys.executable, copy_job("analysis/one_tag", "<b>.py"), "x", ENABLE_PROFILE=1)
     page = cli("report", "xprof_out", "--format", "html")[1]
     facts = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page))
-    assert facts["Command"].endswith("&#39;&lt;b&gt;&#39;</code>")
+    assert facts["Program"].endswith("&#39;&lt;b&gt;.py&#39;</code>")
     assert facts["Host"] == socket.gethostname()
     assert (
         abs(time.mktime(time.strptime(facts["Date"][:19], "%Y-%m-%d %H:%M:%S")) - time.time())

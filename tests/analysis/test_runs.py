@@ -164,7 +164,7 @@ def test_the_warning_names_the_newest_runs():
             window(60 * n, 10 * n + rank + 1, rank, f"try{n}", command=f"python train.py {n}")
     (warning,) = analysis.load("out")["warnings"]
     date = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(BOOT + 360))
-    assert f"(1) {date} on node1, `python train.py 6`, 2 ranks, in out/try6; (2) " in warning
+    assert f"(1) {date} on node1, `python train.py`, 2 ranks, in out/try6; (2) " in warning
     assert "; and 2 older runs. Use --latest" in warning
 
 

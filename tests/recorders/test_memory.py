@@ -49,7 +49,7 @@ def test_on_a_gpu_it_is_the_allocator_and_its_peak_is_not_reset(gpu):
 def test_the_exception_that_ends_a_run_is_placed(case):
     job("recorders/failing_run", case, code=1)
     place = {"step": 2, "path": ["forward", "attention"]}
-    error = {"type": "MemoryError", "message": 'no room for "x"', **place}
+    error = {"type": "MemoryError", **place}
     assert trace_metadata("xprof_tags error") == [error]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
-from xprof_tags._base import log, names
+from xprof_tags._base import names
 from xprof_tags._base.names import Tag
 from xprof_tags._base.stack import thread
 
@@ -46,12 +46,10 @@ class FailureFinder:
         self._last_seen = (identity(error), _Place(step, path))
 
     def describe(self, error: BaseException, running_step: int | None) -> dict[str, object]:
-        """What the trace says of `error`, which is ending the run."""
+        """What the trace says of `error`, which ends the run. Its message may hold a secret."""
         step = self._step_of_loop_left_by(error) if running_step is None else running_step
         place = self._place_of(error) or _Place(step, _open_path())
-        kind = type(error).__name__
-        message = log.cause(error).removeprefix(kind).removeprefix(": ")
-        return {"type": kind, "message": message, "step": place.step, "path": place.path}
+        return {"type": type(error).__name__, "step": place.step, "path": place.path}
 
     def _place_of(self, error: BaseException) -> _Place | None:
         # A trainer may have raised its own exception from the one that left the ranges.

@@ -31,14 +31,14 @@ def build_display(summary: Summary) -> Data:
 
 
 def _run_entry(summary: Summary) -> Data:
-    """Return the commands, the hosts and the date, as far as the files have them."""
+    """Return the programs, the hosts and the date, as far as the files have them."""
     processes = [process for process in summary.trace.processes if not process.worker]
     starts = [process.span[0] for process in processes if process.has_wall_clock]
     date = None
     if starts:
         date = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(min(starts) // 10**9))
     return {
-        "commands": list(dict.fromkeys(each.command for each in processes if each.command)),
+        "programs": list(dict.fromkeys(each.program for each in processes if each.program)),
         "hosts": list(dict.fromkeys(each.host for each in processes if each.host)),
         "date": date,
     }

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xprof_tags._base import names
+from xprof_tags._base import names, program_name
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -193,6 +193,7 @@ class RunError(NamedTuple):
     """The exception that ended a run."""
 
     type: str
+    #: Only older traces have one. It may be a secret, so only the JSON has it, for its schema.
     message: str
     step: int | None
     #: The names of the open tags, outermost first.
@@ -245,7 +246,8 @@ class Process:
     worker: bool = False
     host: str | None = None
     backend: str | None = None
-    #: The command line that started it.
+    #: The command that started it, only for telling runs apart. In an nsys capture or an older
+    #: trace it has the arguments, which may be secrets, so outputs show `program` instead.
     command: str | None = None
     #: Whether the recording ended before the window closed.
     cut_short: bool = False
@@ -265,6 +267,11 @@ class Process:
     token: str | None = None
     #: When its windows began and ended or, without windows, its events. It is 0, 0 with neither.
     span: tuple[int, int] = (0, 0)
+
+    @property
+    def program(self) -> str | None:
+        """The command without its arguments, such as `python train.py`."""
+        return program_name.from_line(self.command) if self.command else None
 
     @property
     def has_wall_clock(self) -> bool:

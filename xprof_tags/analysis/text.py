@@ -70,7 +70,7 @@ def describe_error(error: dict[str, Any]) -> str:
     if error["step"] is not None:
         text += f" in step {error['step']}"
     text += f', in "{"/".join(error["path"])}"' if error["path"] else ", outside all tags"
-    return f"{text}: {error['message']}" if error["message"] else f"{text}."
+    return f"{text}."
 
 
 def visible(text: str) -> str:

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 FORMAT = 1
-_COMMAND_LIMIT = 2000
 #: Containers can repeat a host name and a pid. The report then tells their runs apart by this.
 _PROCESS_TOKEN = os.urandom(4).hex()
 
@@ -42,6 +41,8 @@ def host() -> str:
 
 def header(rank: int, backend: str, offset: int, *, worker: bool = False) -> dict[str, object]:
     """A trace's metadata. Adding `offset` to its times gives nanoseconds since the epoch."""
+    from xprof_tags._base import program_name
+
     return {
         "format": FORMAT,
         "rank": rank,
@@ -49,16 +50,9 @@ def header(rank: int, backend: str, offset: int, *, worker: bool = False) -> dic
         "backend": backend,
         "worker": worker,
         "epoch_offset_ns": offset,
-        "command": _command(),
+        "command": program_name.from_words(sys.orig_argv),
         "process_token": _PROCESS_TOKEN,
     }
-
-
-def _command() -> str:
-    import shlex
-
-    program, *arguments = sys.orig_argv or ["python"]
-    return shlex.join([os.path.basename(program), *arguments])[:_COMMAND_LIMIT]
 
 
 def stem(rank: int, *, worker_of: str | None = None) -> str:

@@ -164,7 +164,7 @@ class _ExportReader:
         return {name: names.text(value or "") for name, value in rows}
 
     def _read_command(self) -> str | None:
-        """Return the command that nsys started, in the form that the built-in trace gives it."""
+        """Return the command that nsys started, as a shell would take it."""
         found = self._read_metadata("META_DATA_CAPTURE", "PROCESS_0:COMMAND")
         if not (program := found.get("PROCESS_0:COMMAND")):
             return None

@@ -63,7 +63,8 @@ def _measurement_events(timeline: Timeline, origin_ns: int) -> Iterator[Data]:
     if any(notes.values()):
         yield {"ph": "M", "name": NOTES, "args": {key: v for key, v in notes.items() if v}}
     for error in process.errors:
-        yield {"ph": "M", "name": ERROR, "args": error._asdict()}
+        args: Data = {"type": error.type, "step": error.step, "path": error.path}
+        yield {"ph": "M", "name": ERROR, "args": args}
     for name, keys, table, look_up in (
         (MEASUREMENT, RANGE_KEYS, timeline.ranges, timeline.range_values),
         (STEP_MEASUREMENT, STEP_KEYS, timeline.steps, timeline.step_values),
@@ -110,7 +111,7 @@ def _events(
         "host": process.host or "",
         "backend": process.backend or "",
         "epoch_offset_ns": origin_ns,
-        "command": process.command or "",
+        "command": process.program or "",
     }
     yield {"ph": "M", "name": DOMAIN, "args": header}
     title = f"rank {process.rank}"

@@ -25,7 +25,7 @@ from xprof_tags.analysis.readers.runs.trainers import Trainer, folder_of
 from xprof_tags.analysis.text import cut_middle, pluralize
 
 _MAX_RUNS_NAMED = 5
-_MAX_COMMAND_WIDTH = 80
+_MAX_PROGRAM_WIDTH = 80
 
 
 def find(files: list[Trace]) -> list[Run]:
@@ -151,7 +151,7 @@ def _describe(run: Run, shares_folder: bool) -> str:
     """Describe a run, as in: 2025-03-01 14:02:11 on node1, `python train.py`, 2 ranks, in out."""
     processes = [trainer.first for trainer in run.trainers]
     hosts = list(dict.fromkeys(process.host for process in processes if process.host))
-    command = next((process.command for process in processes if process.command), None)
+    program = next((process.program for process in processes if process.program), None)
     text = "an unknown date"
     if run.has_wall_clock:
         text = f"{datetime.fromtimestamp(run.span[0] // 10**9):%Y-%m-%d %H:%M:%S}"
@@ -159,8 +159,8 @@ def _describe(run: Run, shares_folder: bool) -> str:
         text += f" on {hosts[0]}"
     if len(hosts) > 1:
         text += f" and {pluralize(len(hosts) - 1, 'other host')}"
-    if command:
-        text += f", `{cut_middle(command, _MAX_COMMAND_WIDTH)}`"
+    if program:
+        text += f", `{cut_middle(program, _MAX_PROGRAM_WIDTH)}`"
     text += f", {len(run.ranks)} ranks" if len(run.ranks) > 1 else f", pid {processes[0].pid}"
     paths = [file.files[0] for file in run.files]
     folders = list(dict.fromkeys(os.path.dirname(path) or "." for path in paths))
