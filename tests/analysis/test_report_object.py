@@ -24,7 +24,7 @@ def test_it_prints_and_saves_what_the_command_does(cli):
 
 def test_it_never_overwrites_a_trace_and_names_a_missing_folder():
     report = analysis.Report(path := loop("a", [{"forward": 1}]))
-    with pytest.raises(analysis.TraceError, match="one of the input traces"):
+    with pytest.raises(analysis.TraceError, match="is a trace"):
         report.save(path)
     with pytest.raises(analysis.TraceError, match="No such file or directory"):
         report.save("missing/r.html")

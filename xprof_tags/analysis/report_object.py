@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Any
 
-from xprof_tags.analysis import output, readers
+from xprof_tags.analysis import output, output_file, readers
 from xprof_tags.analysis.display import build_display
 from xprof_tags.analysis.model import TraceError
 from xprof_tags.analysis.report import Data, build_report
@@ -83,14 +83,15 @@ class Report:
                 other gives the table.
 
         Raises:
-            TraceError: If the file cannot be written, or is one of the traces.
+            TraceError: If the file cannot be written, or is a trace.
 
         Example:
             >>> analysis.Report(prof.files).save("report.html")  # doctest: +SKIP
         """
         path = os.fspath(path)
-        write = partial(output.render, self._summary, output.format_of(path))
-        output.write_file(path, self._summary.trace.seen_files, write)
+        output_format = output.format_of(path)
+        render = partial(output.render, self._summary, output_format)
+        output_file.write(path, output_format, self._summary.trace.seen_files, render)
 
     def __repr__(self) -> str:
         from xprof_tags.analysis.renderers import table

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from xprof_tags.analysis import output, readers
+from xprof_tags.analysis import output, output_file, readers
 from xprof_tags.analysis.steps import Span, StepSelection, parse_span
 from xprof_tags.analysis.summary import Summary, summarize
 from xprof_tags.analysis.text import pluralize, visible
@@ -85,12 +85,20 @@ def read_summary(paths: list[str], selection: StepSelection, *, latest: bool = F
             bar.stop()
 
 
-def write_output(path: str | None, inputs: list[str], render: Callable[[TextIO], object]) -> None:
-    """Call `render` with the output file or stdout. It refuses to overwrite one of `inputs`."""
-    if path is None or path == "-":
+def check_output(arguments: argparse.Namespace) -> None:
+    """Refuse `-o` with a trace before the inputs are read, which can take long."""
+    if arguments.output not in (None, "-"):
+        output_file.check(arguments.output, output_format(arguments))
+
+
+def write_output(
+    arguments: argparse.Namespace, inputs: list[str], render: Callable[[TextIO], object]
+) -> None:
+    """Call `render` with the output file or stdout."""
+    if arguments.output in (None, "-"):
         render(sys.stdout)
     else:
-        output.write_file(path, inputs, render)
+        output_file.write(arguments.output, output_format(arguments), inputs, render)
 
 
 def show(folder: str) -> Summary:

@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    _shared.check_output(arguments)
     if arguments.after is None:
         spans = {
             span or arguments.steps for span in (arguments.steps_before, arguments.steps_after)
@@ -82,7 +83,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     try:
         inputs = before.trace.seen_files + after.trace.seen_files
-        _shared.write_output(arguments.output, inputs, render)
+        _shared.write_output(arguments, inputs, render)
         sys.stdout.flush()
     except BrokenPipeError:  # The exit code of --fail-slower matters even if nobody reads on.
         _shared.drop_output()

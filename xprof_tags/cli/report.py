@@ -16,10 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    _shared.check_output(arguments)
     selection = StepSelection(arguments.steps, arguments.step_tag)
     summary = _shared.read_summary(arguments.paths, selection, latest=arguments.latest)
     _shared.print_warnings(summary.trace.warnings)
     output_format = _shared.output_format(arguments)
     render = partial(output.render, summary, output_format, show_all=arguments.all)
-    _shared.write_output(arguments.output, summary.trace.seen_files, render)
+    _shared.write_output(arguments, summary.trace.seen_files, render)
     return 0

@@ -56,6 +56,24 @@ def read(
     return trace
 
 
+def is_trace(path: str, *, count_exports: bool) -> bool:
+    """Whether a file is a trace of any kind, whole or damaged. It reads no more than it must."""
+    from xprof_tags.analysis.readers.json_events import JsonEventStream
+
+    try:
+        with open_file(path, lambda path, fraction: None) as file:
+            if exports.recognizes(file.head):
+                return count_exports
+            is_nsys = nsys.recognizes(file.head) or nsys.STREAM_MAGIC in file.head[:64]
+            if not (is_nsys or cprofile.recognizes(file.head)):
+                next(iter(JsonEventStream(file)))
+    except NotATraceError:
+        return file_names.promises_a_trace(path)
+    except TraceError:
+        pass
+    return True
+
+
 class _ExportError(NotATraceError):
     """The file is one of our own exports, and those were not asked for."""
 

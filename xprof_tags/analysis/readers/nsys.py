@@ -29,6 +29,8 @@ from xprof_tags.analysis.text import pluralize
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
+#: Is near the start of a `.qdstrm`, the raw recording, which only nsys itself can convert.
+STREAM_MAGIC = b"NVIDIA Nsight Systems Stream"
 
 _NVTX_TABLE = "NVTX_EVENTS"
 _KERNEL_TABLE = "CUPTI_ACTIVITY_KIND_KERNEL"
