@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -276,6 +277,38 @@ def test_a_job_under_run_is_found_in_its_own_folder(cli, train):
     assert (code, ": 20 steps (" in out) == (0, True), err
     finish(job)
     assert not list(FOLDER.rglob(".xprof-request*"))
+
+
+@pytest.mark.parametrize("under_run", [False, True])
+@pytest.mark.parametrize("stage", ["idle", "recording"])
+def test_a_folder_that_becomes_read_only_ends_the_wait(spawn, train, under_run, stage):
+    as_user = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
+    if as_user and not shutil.which("setpriv"):
+        pytest.skip("root can write anywhere, and setpriv isn't installed")
+    run = [*COMMAND, "run", "--tool", "builtin", "--"] if under_run else []
+    job = train("loop", "setup", before=[*as_user, *run])
+    wait_for_processes(1)
+    (folder,) = {path.parent for path in FOLDER.rglob(".xprof-status-*")}
+    # It holds the job still, so that the folder changes before the job answers the first request.
+    (pid,) = (each["pid"] for each in statuses())
+    if stage == "idle":
+        os.kill(pid, signal.SIGSTOP)
+    command = spawn(*as_user, *COMMAND, "capture", FOLDER, "--count", 10**6)
+    if stage == "idle":
+        wait_until((folder / REQUEST.name).exists)
+    else:
+        wait_until(lambda: any(each["recorded"] for each in statuses()))
+        for path in folder.glob(".xprof-*"):
+            path.chmod(0o444)
+    folder.chmod(0o555)
+    os.kill(pid, signal.SIGCONT)
+    try:
+        out, err = command.communicate(timeout=120)
+    finally:
+        folder.chmod(0o755)
+    assert (command.returncode, f"{folder} can't be written any more" in err) == (1, True), err
+    assert ("forward" in out) == (stage == "recording")
+    finish(job)
 
 
 def test_run_says_that_nobody_asked_for_a_capture(train):

@@ -7,7 +7,6 @@ import math
 import os
 import secrets
 import time
-from contextlib import suppress
 from typing import NamedTuple
 
 from xprof_tags import ConfigError
@@ -45,7 +44,9 @@ class Channel:
         self._run_files: dict[str, RequestFile] = {}
         self._table = ProcessTable()
         self._pause_s = _POLL_EVERY_S
-        self.request = self._new_request({})
+        #: Why each folder that could be written at first no longer can.
+        self.unwritable: dict[str, str] = {}
+        self.request, self.asked_at = self._new_request({}), time.monotonic()
 
     def __enter__(self) -> Channel:
         try:
@@ -67,9 +68,15 @@ class Channel:
         """With `--timeout`, that alone limits the wait for a process that is silent."""
         return self.options.timeout_s is not None
 
+    def describe_unwritable(self) -> list[str]:
+        return [
+            f"{folder} can't be written any more ({cause}). The job is not affected."
+            for folder, cause in self.unwritable.items()
+        ]
+
     def ask(self, starts: dict[str, int | None]) -> None:
         """Replace the request. An empty `starts` ends a capture that is under way."""
-        self.request = self._new_request(starts)
+        self.request, self.asked_at = self._new_request(starts), time.monotonic()
         self._exchange()
 
     def poll(self) -> list[Process]:
@@ -108,9 +115,16 @@ class Channel:
     def _wait_for_turn(self) -> None:
         while True:
             self._wait_for_folder()
-            with suppress(FileNotFoundError):  # The folder has just been deleted.
-                if self._put() is not None:
+            try:
+                if self._file.put(self.request) is not None:
                     return
+            except FileNotFoundError:  # The folder has just been deleted.
+                pass
+            except OSError as error:
+                raise ConfigError(
+                    f"The request {self._file.path} can't be written ({error.strerror}), so no "
+                    "capture can be started. The job is not affected."
+                ) from None
             if self.time_left_s <= 0:
                 raise CaptureError(
                     f"The time ran out while another `xprof-tags capture` held {self._file.path}."
@@ -121,29 +135,27 @@ class Channel:
     def _exchange(self) -> None:
         """Write or renew the request, and read the statuses."""
         self._table.note_deaths()
-        try:
-            disk_time = self._put()
-        except FileNotFoundError:  # The folder has been deleted. A job will make it again.
-            return
-        if disk_time is None:
+        if (disk_time := self._put(self._file)) is None:
             raise CaptureError("Another `xprof-tags capture` has taken over this one's request.")
         root = self.options.folder
         for folder in (root, *glob.glob(os.path.join(glob.escape(root), "run-*"))):
             self._table.refresh(folder, disk_time)
         for folder in {each.folder for each in self._table.all() if not each.is_gone} - {root}:
-            with suppress(OSError):  # That job then doesn't answer, which is reported.
-                self._run_files.setdefault(folder, RequestFile(folder)).put(self.request)
+            self._put(self._run_files.setdefault(folder, RequestFile(folder)))
 
-    def _put(self) -> float | None:
+    def _put(self, file: RequestFile) -> float | None:
+        """`file.put`, which notes a failure in `unwritable` instead of raising."""
+        self.unwritable.pop(file.folder, None)
         try:
-            return self._file.put(self.request)
-        except FileNotFoundError:
-            raise
+            disk_time = file.put(self.request)
+        except FileNotFoundError:  # The folder has been deleted. A job will make it again.
+            return time.time()
         except OSError as error:
-            raise ConfigError(
-                f"The request {self._file.path} can't be written ({error.strerror}), so no capture "
-                "can be started. The job is not affected."
-            ) from None
+            self.unwritable[file.folder] = str(error.strerror)
+            return time.time()
+        if not os.access(file.folder, os.W_OK):  # Renewing a request needs no such permission.
+            self.unwritable[file.folder] = "it is read-only"
+        return disk_time
 
     def _withdraw(self) -> None:
         for file in (*self._run_files.values(), self._file):

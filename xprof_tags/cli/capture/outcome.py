@@ -70,7 +70,7 @@ def _describe_unfinished(result: Result, options: Options) -> list[str]:
     if not unfinished:
         return []
     cause = "the time ran out" if result.timed_out else "not every rank finished it"
-    lines = [f"The capture is incomplete, because {cause}."]
+    lines = [f"The capture is incomplete, because {cause}.", *result.unwritable]
     by_fate: dict[str, list[int]] = {}
     for part in unfinished:
         by_fate.setdefault(_fate(part, options.step_count), []).append(part.process.rank)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import shutil
 import time
-from contextlib import suppress
 from typing import NamedTuple
 
-from xprof_tags import ConfigError
 from xprof_tags._runtime.capture import protocol
 from xprof_tags._runtime.capture.protocol import Stage, Status
 from xprof_tags.analysis.text import pluralize
@@ -19,8 +17,10 @@ from xprof_tags.cli.capture.roll_call import Job
 #: How far ahead the start is set, for each attempt. A rank needs a second to look, and more if
 #: the disk is slow to show it the request, or if it has sped up.
 LEADS_S = (1.75, 5.0, 15.0, 45.0, 135.0)
-#: How long a rank may be silent, as during validation, and how long once another rank has died.
-_SILENCE_S, _SILENCE_AFTER_DEATH_S = 600.0, 10.0
+#: How long a rank may be silent, as during validation, and how long once something has failed.
+_SILENCE_S, _SILENCE_AFTER_FAULT_S = 600.0, 10.0
+#: A rank that still writes statuses this long after a request, with no word of it, can't see it.
+_UNHEARD_S = 150.0
 _MENTION_SILENCE_AFTER_S = 5.0
 #: How long the ranks get to finish their files when a capture is ended early.
 _WIND_DOWN_S = 2 * protocol.LOOK_INTERVAL_S
@@ -48,6 +48,8 @@ class Result(NamedTuple):
     #: Where the traces are. Hosts that each have their own `xprof-tags run` have one each.
     folders: list[str]
     timed_out: bool
+    #: A line for each folder that could not be written at the end.
+    unwritable: list[str]
 
 
 def record(channel: Channel, job: Job) -> Result:
@@ -67,7 +69,7 @@ def record(channel: Channel, job: Job) -> Result:
                 timed_out = bool(_pending(parts, channel))
                 if timed_out:
                     _wind_down(channel, processes)
-                return Result(job, parts, folders, timed_out)
+                return Result(job, parts, folders, timed_out, channel.describe_unwritable())
             abandoned += folders
             channel.display("retry", f"{objection} Choosing another start.", None)
         _wind_down(channel, processes)
@@ -105,22 +107,28 @@ def _follow(
 def _pending(parts: list[Part], channel: Channel) -> list[Part]:
     """The parts that are unfinished, and are worth waiting for."""
     unfinished = [part for part in parts if part.stage in (None, Stage.SCHEDULED, Stage.RECORDING)]
-    if any(part.process.is_gone for part in unfinished):  # The others may hang in a collective.
-        return [part for part in unfinished if part.process.was_seen_within(_SILENCE_AFTER_DEATH_S)]
-    if channel.has_timeout:
-        return unfinished
-    return [part for part in unfinished if part.process.was_seen_within(_SILENCE_S)]
+    one_has_died = any(part.process.is_gone for part in unfinished)
+    return [part for part in unfinished if _may_finish(part, channel, one_has_died)]
+
+
+def _may_finish(part: Part, channel: Channel, one_has_died: bool) -> bool:
+    process, is_unwritable = part.process, part.process.folder in channel.unwritable
+    if part.status is None and (is_unwritable or process.seen_at > channel.asked_at + _UNHEARD_S):
+        return False
+    # After a death the others may hang in a collective. In a read-only folder no status may come.
+    if one_has_died or is_unwritable:
+        return process.was_seen_within(_SILENCE_AFTER_FAULT_S)
+    return channel.has_timeout or process.was_seen_within(_SILENCE_S)
 
 
 def _wind_down(channel: Channel, processes: list[Process]) -> None:
     """End the capture, and give the ranks a moment to finish their files."""
     give_up_at = time.monotonic() + _WIND_DOWN_S
-    with suppress(ConfigError):  # The capture may have filled the disk. It still gets its report.
-        channel.ask({})
-        while time.monotonic() < give_up_at and any(
-            each.status.stage is Stage.RECORDING and not each.is_gone for each in processes
-        ):
-            channel.poll()
+    channel.ask({})
+    while time.monotonic() < give_up_at and any(
+        each.status.stage is Stage.RECORDING and not each.is_gone for each in processes
+    ):
+        channel.poll()
 
 
 def _show_progress(channel: Channel, pending: list[Part]) -> None:

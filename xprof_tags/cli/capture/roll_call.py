@@ -79,7 +79,8 @@ def _wait_for_first_answer(channel: Channel) -> list[Process]:
             _may_answer(each, waited_s, _WAIT_FOR_SILENT_S) for each in processes
         )
         if channel.time_left_s <= 0 or not (is_worth_waiting or channel.has_timeout):
-            raise CaptureError(*_explain_no_answer(folder, processes))
+            lines = _explain_no_answer(folder, processes)
+            raise CaptureError(*lines, *channel.describe_unwritable())
 
 
 def _may_answer(process: Process, waited_s: float, silence_s: float) -> bool:
