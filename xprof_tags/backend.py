@@ -170,6 +170,17 @@ class Backend:
         """
         return None
 
+    def graph_capture_functions(self) -> Sequence[tuple[type, str, str]]:
+        """List the methods that begin and end the capture of a CUDA graph.
+
+        The library wraps them once profiling is on. During a capture, none of its threads waits
+        for the device or uses an event.
+
+        Returns:
+            Triples of a class of graphs and the names of those two methods.
+        """
+        return ()
+
     def memory_reader(self) -> Callable[[], tuple[int, int]] | None:
         """Make a reader of the framework's GPU allocator, for `memory`.
 
@@ -267,16 +278,7 @@ class DeviceTimer(Protocol):
         """Look again at which devices are in use. This is called before each step."""
 
     def is_capturing(self) -> bool:
-        """Return whether a graph is being captured. No event is used while one is."""
-
-    def graph_capture_functions(self) -> Sequence[tuple[object, str, str]]:
-        """List the functions that begin and end a capture, if `is_capturing` can miss one.
-
-        The library wraps them while it times ranges.
-
-        Returns:
-            Triples of a module or class and the names of two functions in it.
-        """
+        """Return whether this thread is capturing a graph. No event is used while it is."""
 
     def current_stream(self) -> tuple[int, Any] | None:
         """Return the device and stream for this thread's work, or None if it has none."""

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from xprof_tags._base import graph_captures
+from xprof_tags._runtime import device
 from xprof_tags._settings import config, registry
 
 __all__ = ["Comparison", "Timing", "compare"]
@@ -124,10 +126,12 @@ def compare(
         case()  # Warm up, because the first call may import, allocate or compile.
     chosen = config.resolve({"backend": backend})[0].backend
     engines = registry.backends_in_use() if chosen == "auto" else [registry.load(chosen)]
+    device.watch_graph_captures(engines)
 
     def synchronize() -> None:
-        for engine in engines:
-            engine.synchronize()
+        with graph_captures.between_captures():
+            for engine in engines:
+                engine.synchronize()
 
     def time_round(case: Callable[[], object], loops: int) -> int:
         synchronize()

@@ -8,6 +8,7 @@ from typing import Any
 import paddle
 from paddle.base import core
 from paddle.base.dygraph.base import in_to_static_mode
+from paddle.device.cuda.graphs import CUDAGraph
 
 from xprof_tags.backend import Backend, DeviceTimer, FrameworkProfiler, LoopHooks, Unavailable
 from xprof_tags_paddle import device, profilers
@@ -65,6 +66,9 @@ class PaddleBackend(Backend):
             paddle.zeros([1])
         is_possible = device.HAS_EVENT_TIMES and device.current() is not None
         return device.EventTimer() if is_possible else None
+
+    def graph_capture_functions(self) -> Sequence[tuple[type, str, str]]:
+        return [(CUDAGraph, "capture_begin", "capture_end")]
 
     def memory_reader(self) -> Callable[[], tuple[int, int]] | None:
         return device.read_memory if device.in_use() else None

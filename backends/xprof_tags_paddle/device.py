@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import paddle
@@ -40,9 +39,6 @@ class EventTimer:
 
     def update_devices(self) -> None:
         self._device = current()
-
-    def graph_capture_functions(self) -> Sequence[tuple[object, str, str]]:
-        return ()  # `is_capturing` knows of every thread's capture.
 
     def is_capturing(self) -> bool:
         return bool(core.is_cuda_graph_capturing())

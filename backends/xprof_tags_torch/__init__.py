@@ -62,10 +62,12 @@ class TorchBackend(Backend):
         nvtx.mark(name)
 
     def profiler_start(self) -> None:
-        profiler.start()
+        with device.one_in_use():
+            profiler.start()
 
     def profiler_stop(self) -> None:
-        profiler.stop()
+        with device.one_in_use():
+            profiler.stop()
 
     def synchronize(self) -> None:
         if not device.is_capturing():  # A wait would break the capture of a CUDA graph.
@@ -84,6 +86,9 @@ class TorchBackend(Backend):
         if initialize and torch.cuda.is_available():
             torch.empty(1, device="cuda")
         return device.EventTimer() if device.with_context() else None
+
+    def graph_capture_functions(self) -> Sequence[tuple[type, str, str]]:
+        return [(torch.cuda.CUDAGraph, "capture_begin", "capture_end")]
 
     def memory_reader(self) -> Callable[[], tuple[int, int]] | None:
         return device.read_memory if device.with_context() else None

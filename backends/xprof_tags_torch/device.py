@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -22,6 +22,17 @@ def current_has_context() -> bool:
     if not torch.cuda.is_initialized():
         return False
     return bool(torch._C._cuda_hasPrimaryContext(torch.cuda.current_device()))
+
+
+def one_in_use() -> AbstractContextManager[object]:
+    """Make a GPU that has a context the current one, for a call that would create one otherwise.
+
+    GPU 0 stays current in a program that only says `.to("cuda:1")`.
+    """
+    if current_has_context() or not (devices := with_context()):
+        return nullcontext()
+    switch: AbstractContextManager[object] = torch.cuda.device(devices[0])
+    return switch
 
 
 def is_capturing() -> bool:
@@ -59,9 +70,6 @@ class EventTimer:
         if len(self._in_use) > 1:  # A stray context has no tensors.
             reserved = {d: _allocator_stats(d)["reserved_bytes"]["all"] for d in self._in_use}
             self._in_use = [d for d in self._in_use if reserved[d]["current"]] or self._in_use
-
-    def graph_capture_functions(self) -> Sequence[tuple[object, str, str]]:
-        return [(torch.cuda.CUDAGraph, "capture_begin", "capture_end")]
 
     def is_capturing(self) -> bool:
         has_context = torch._C._cuda_getDevice() in self._with_context

@@ -10,6 +10,7 @@ import torch
 from torch.autograd import profiler as autograd_profiler
 
 from xprof_tags.backend import Unavailable
+from xprof_tags_torch import device
 
 ENTRY_POINTS = (
     (autograd_profiler.profile, "_prepare_trace"),
@@ -70,7 +71,8 @@ class TorchProfiler:
             # Another thread's profiler has ended the shared session. Stopping would crash without
             # a new one.
             self._profile.profiler._prepare_trace()
-        self._profile.stop()
+        with device.one_in_use():  # It waits for the current device.
+            self._profile.stop()
         if was_taken_over:
             raise Unavailable("a profiler on another thread has taken its events")
         if path is not None:

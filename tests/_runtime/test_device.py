@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import measured, trace_files
+from support import measured, trace_files, trace_notes
 
 pytestmark = pytest.mark.gpu
 
@@ -53,3 +53,17 @@ def test_a_wait_that_could_hang_or_break_the_job_is_left_out(gpu, counters, case
 @pytest.mark.parametrize(("case", "starts"), [("ranges_under_a_tool", 0), ("step_under_a_tool", 1)])
 def test_under_a_tool_a_step_starts_the_cuda_profiler_and_a_range_doesnt(counters, case, starts):
     assert counters(case, NVTX_INJECTION64_PATH="a tool")["profiler_starts"] == starts
+
+
+@pytest.mark.parametrize("tool", ["", "a tool"])
+def test_the_profilers_start_and_stop_on_the_device_in_use(gpu, counters, tool):
+    gpu.require("torch")
+    counted = counters("profilers_with_no_set_device", NVTX_INJECTION64_PATH=tool)
+    assert counted["contexts"] == [0, 1]
+
+
+@pytest.mark.parametrize("case", ["sync", "opens_the_window", "racing"])
+def test_ranges_on_another_thread_leave_a_graph_capture_whole(gpu, case):
+    gpu.require("torch")
+    assert gpu.job("gpu/capture_beside_ranges", case).stderr == ""
+    assert trace_notes()["sync"]

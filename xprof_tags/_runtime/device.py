@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import enum
 import time
+from collections.abc import Iterable
 
-from xprof_tags._base import log
+from xprof_tags._base import graph_captures, log
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._nvtx.emitter import Call
 from xprof_tags._nvtx.emitters import Emitters
@@ -49,6 +50,19 @@ def uses_gpu(backend: Backend) -> bool:
     return has_context(backend) or is_in_use(backend)
 
 
+def watch_graph_captures(backends: Iterable[Backend]) -> None:
+    for backend in backends:
+        try:
+            for functions in backend.graph_capture_functions():
+                graph_captures.watch(*functions)
+        except Exception as error:
+            log.warn_once(
+                "graph captures",
+                f"The graph captures of {backend.name} can't be watched ({log.cause(error)}). "
+                "Keep ranges off other threads during a capture.",
+            )
+
+
 class CudaProfiler:
     """The CUDA profiler, for one opening of the window."""
 
@@ -66,19 +80,24 @@ class CudaProfiler:
             backend, "has_device_context"
         )
         if self.rule is StartRule.AT_ONCE or cannot_say or has_context(backend):
-            self._tried_with = emitters
-            self._stop = emitters.start_cuda_profiler()
+            with graph_captures.Guard() as is_safe:
+                if is_safe:
+                    self._tried_with = emitters
+                    self._stop = emitters.start_cuda_profiler()
 
     def stop(self) -> None:
         self.rule = StartRule.NOT_YET
         if self._stop is not None:
-            self._stop()
+            with graph_captures.between_captures():
+                self._stop()
 
 
 def wait(backend: Backend, consequence: str) -> bool:
     """Wait for the queued work. Returns False, after a warning, if the backend can't."""
     try:
-        backend.synchronize()
+        with graph_captures.Guard() as is_safe:
+            if is_safe:
+                backend.synchronize()
     except backend.deferred_errors:
         raise
     except Exception as error:
@@ -95,11 +114,12 @@ def wait_briefly(backend: Backend) -> bool:
         timer = backend.device_timer()
         if timer is None or (place := timer.current_stream()) is None:
             return False
-        if not timer.is_capturing():
-            timer.record(event := timer.new_event(place[0]), place[1])
-            deadline = time.monotonic() + _WAIT_AT_EXIT_S
-            while timer.elapsed_ns(event, event) is None and time.monotonic() < deadline:
-                time.sleep(0.001)
+        with graph_captures.Guard() as is_safe:
+            if is_safe and not timer.is_capturing():
+                timer.record(event := timer.new_event(place[0]), place[1])
+                deadline = time.monotonic() + _WAIT_AT_EXIT_S
+                while timer.elapsed_ns(event, event) is None and time.monotonic() < deadline:
+                    time.sleep(0.001)
     except Exception as error:
         log.info(f"Waiting for the device at exit failed ({log.cause(error)}).")
     return True

@@ -15,13 +15,13 @@ from xprof_tags._base import environment, locking, log, names, run_journal, stac
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._nvtx.emitter import do_nothing
-from xprof_tags._runtime import closing, opening, range_cache, workers
+from xprof_tags._runtime import closing, device, opening, range_cache, workers
 from xprof_tags._runtime.device import StartRule
 from xprof_tags._runtime.ranges import Color, DeferredRange, LiveRange, LiveTag, Range
 from xprof_tags._runtime.session import Listener, Session
 from xprof_tags._runtime.window import ANY_STEP, State, Step, Window, parse_step
 from xprof_tags._runtime.workers import Plan, WindowPublisher, WindowSubscriber
-from xprof_tags._settings import config
+from xprof_tags._settings import config, registry
 from xprof_tags._settings.config import Settings
 from xprof_tags.recorders import profiler_thread
 
@@ -199,6 +199,8 @@ class Router:
                 self._change(previous.close)
             self._change(partial(setattr, self, "window", window))
         if window.is_on:
+            # A capture may be under way by the time that another thread opens the window.
+            device.watch_graph_captures(registry.backends_in_use(with_plugins=False))
             run_journal.note(run_journal.ON)
             log.info(f"Profiling is on, with a window {window.describe()}.")
         return True

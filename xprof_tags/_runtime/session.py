@@ -86,6 +86,7 @@ class Session:
         # A program may trace graphs in one framework while it emits through another's hooks.
         frameworks = registry.backends_in_use(with_plugins=False)
         backends = {backend.name: backend for backend in (*frameworks, emitters.backend)}
+        device.watch_graph_captures(backends.values())
         self._tracing_checks = [
             backend.is_tracing for backend in backends.values() if _overrides(backend, "is_tracing")
         ]

@@ -6,11 +6,10 @@ Recording an event only queues it, and reading one never waits, so the job runs 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from xprof_tags._base import log, patching
+from xprof_tags._base import log
+from xprof_tags._base.graph_captures import Guard
 from xprof_tags._base.stack import thread
 from xprof_tags.backend import Backend, DeviceTimer
 from xprof_tags.recorders.measurements import Attach, Meter, Note
@@ -46,8 +45,6 @@ class DeviceTimeMeter(Meter):
         self._all_events: list[object] = []
         self._pending: deque[tuple[_Timing, Attach]] = deque()
         self._ended_since_collect = 0
-        self._capturing_threads: set[int] = set()
-        self._undo_patches: list[Callable[[], None]] = []
 
     def check_device(self, backend: Backend) -> None:
         if self._has_failed:
@@ -62,39 +59,23 @@ class DeviceTimeMeter(Meter):
 
     def _start(self, timer: DeviceTimer) -> None:
         self._timer, self.is_ready = timer, True
-        for owner, begin, end in timer.graph_capture_functions():
-            self._undo_patches += [
-                patching.wrap(owner, begin, before=self._note_capture, after=self._check_capture),
-                patching.wrap(owner, end, after=self._check_capture),
-            ]
         self._note({"device_time": True})
 
-    def _note_capture(self) -> None:
-        self._capturing_threads.add(thread.id)
-
-    def _check_capture(self) -> None:
-        """A capture has begun, ended or been refused on this thread."""
-        with suppress(Exception):
-            if self._timer is not None and self._timer.is_capturing():
-                return
-        self._capturing_threads.discard(thread.id)
-
-    def _usable_timer(self) -> DeviceTimer | None:
+    def _usable_timer(self, is_safe: bool) -> DeviceTimer | None:
         """None during a graph capture, which an event call from any thread can break."""
         timer = self._timer
-        if timer is None or self._capturing_threads or timer.is_capturing():
-            return None
-        return timer
+        return timer if is_safe and timer is not None and not timer.is_capturing() else None
 
     def begin(self) -> _Timing | None:
         try:
-            timer = self._usable_timer()
-            if timer is None or (place := timer.current_stream()) is None:
-                return None
-            device, stream = place
-            if (events := self._take_events(timer, device)) is None:
-                return None
-            timer.record(events[0], stream)
+            with Guard() as is_safe:
+                timer = self._usable_timer(is_safe)
+                if timer is None or (place := timer.current_stream()) is None:
+                    return None
+                device, stream = place
+                if (events := self._take_events(timer, device)) is None:
+                    return None
+                timer.record(events[0], stream)
             return _Timing(device, stream, *events)
         except Exception as error:
             self._fail(error)
@@ -118,10 +99,11 @@ class DeviceTimeMeter(Meter):
 
     def end(self, token: _Timing, attach: Attach) -> None:
         try:
-            if (timer := self._usable_timer()) is None:
-                self._release(token)
-                return
-            timer.record(token.end, token.stream)
+            with Guard() as is_safe:
+                if (timer := self._usable_timer(is_safe)) is None:
+                    self._release(token)
+                    return
+                timer.record(token.end, token.stream)
         except Exception as error:
             self._fail(error)
             return
@@ -140,8 +122,9 @@ class DeviceTimeMeter(Meter):
     def collect(self) -> None:
         self._ended_since_collect = 0
         try:
-            if (timer := self._usable_timer()) is not None:
-                self._read_finished(timer)
+            with Guard() as is_safe:
+                if (timer := self._usable_timer(is_safe)) is not None:
+                    self._read_finished(timer)
         except Exception as error:
             self._fail(error)
 
@@ -188,5 +171,3 @@ class DeviceTimeMeter(Meter):
     def _stop(self) -> None:
         self._timer, self.is_ready = None, False
         self._pending.clear()
-        while self._undo_patches:
-            self._undo_patches.pop()()

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from xprof_tags._base import environment, log, names
+from xprof_tags._base import environment, graph_captures, log, names
 from xprof_tags._base.names import Tag
 from xprof_tags._base.stack import thread
 from xprof_tags.recorders import files
@@ -121,7 +121,8 @@ class FrameworkRecorder(BackendProfilerRecorder):
                 raw = os.path.join(scratch, "raw.json")
                 self._end_native_ranges(keep=0)
             finally:
-                self._profiler.stop(raw)
+                with graph_captures.between_captures():  # Stopping waits for the device.
+                    self._profiler.stop(raw)
             suffix = f".{files.safe(context.backend.name)}.json"
             with files.new_file(context.folder, files.stem(context.rank), suffix) as path:
                 complete_file(raw, path, header, [*self._added, window], self._safe_names)

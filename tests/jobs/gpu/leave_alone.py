@@ -53,6 +53,13 @@ def no_set_device():
     bench.compare({"allocate": on_gpu_1}, rounds=2, round_seconds=0.001)
 
 
+def profilers_with_no_set_device():
+    on_gpu_1()
+    with Profiler(enabled=True, record="framework") as prof:
+        for _ in prof.steps(range(2)):
+            pass
+
+
 def one_wait_at_the_end():
     device.initialize()
     before = sum(device.counters().waits)
