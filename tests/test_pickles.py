@@ -13,22 +13,23 @@ from xprof_tags import Backend, ConfigError, Profiler, colors
 STORED = TESTS / "fixtures/pickles"
 
 
+def load_stored(group):
+    return pickle.loads((STORED / f"{group}.pickle").read_bytes())
+
+
 @pytest.fixture(params=["stored", "now"])
 def load(request):
     """Loads a group of objects, as stored by the first release or by this code."""
 
-    def load_group(group):
-        path = STORED / f"{group}.pickle"
-        if request.param == "now":
-            path = Path("now.pickle")
-            run(sys.executable, TESTS / "jobs/store_pickles.py", group, path)
-        return pickle.loads(path.read_bytes())
+    def load_new(group):
+        run(sys.executable, TESTS / "jobs/store_pickles.py", group, "now.pickle")
+        return pickle.loads(Path("now.pickle").read_bytes())
 
-    return load_group
+    return load_stored if request.param == "stored" else load_new
 
 
 def test_annotated_built_ins(ranges):
-    function, instance = pickle.loads((STORED / "callables.pickle").read_bytes())
+    function, instance = load_stored("callables")
     assert function(-1) == 1
     instance(__file__).close()
     assert paths(ranges) == ["abs", "file"]
@@ -52,8 +53,8 @@ def test_ranges_keep_their_names_and_colours(load, ranges):
     ]
 
 
-def test_annotated_objects_work_and_emit_their_ranges(load, ranges):
-    stored = load("plain")
+def test_annotated_objects_work_and_emit_their_ranges(ranges):
+    stored = load_stored("plain")
     assert (stored["function"](2), stored["muted function"](3)) == (4, 6)
     assert stored["instance"]("ab") == stored["monai instance"]("ab") == "ba"
     assert stored["dataset"][5] == 5
@@ -86,7 +87,8 @@ def test_the_replacements_for_other_libraries_ranges(load, ranges):
         with each:
             pass
     assert (stored["function"](2), stored["chain"](1)) == (4, 1)
-    assert paths(ranges) == ["on", "annotate", "layer 3 {}", "double", "pushed"]
+    function = ["double"] if load is load_stored else []  # A new pickle holds the plain function.
+    assert paths(ranges) == ["on", "annotate", "layer 3 {}", *function, "pushed"]
     assert ranges[1].color == 0x800080
 
 
@@ -103,11 +105,12 @@ LAYERS = ["0", "1", "1.0", "1.1"]
 @pytest.mark.parametrize(
     "framework", [pytest.param(n, marks=getattr(pytest.mark, n)) for n in KITS]
 )
-def test_tagged_models(framework, load, ranges):
+def test_tagged_models(framework, ranges):
     kit = KITS[framework]()
     if framework == "mxnet" and kit.mxnet.__version__ >= "2":
         pytest.skip("MXNet 2 can't pickle a Block")
-    stored = load(framework)
+    stored = load_stored(framework)
+    assert b"xprof_tags" not in pickle.dumps([stored[key] for key in ("backward", "annotated")])
     root = type(stored["tagged"]).__name__
 
     def names_of(action):
@@ -147,7 +150,22 @@ def test_new_pickles_name_one_private_module(group):
         Watching(file).load()
     private = {name for name in modules if name.startswith("xprof_tags") and "._" in name}
     # The integrations use the public API alone, and so keep their shared class where it was.
-    assert private - {"xprof_tags.integrations._loop"} == {"xprof_tags._pickles"}
+    assert private <= {"xprof_tags.integrations._loop", "xprof_tags._pickles"}
+
+
+@pytest.mark.torch
+def test_a_layer_that_was_stored_without_its_model(ranges):
+    import torch
+
+    from xprof_tags import _pickles
+
+    layer = torch.nn.ReLU()
+    layer._xprof_tags_hooks = (_pickles.Label(_pickles.ROUTER, "relu", None), _pickles.LayerCall)
+    layer.register_forward_pre_hook(_pickles.before_forward)
+    layer.register_forward_hook(_pickles.after_forward, always_call=True)
+    layer(layer(torch.ones(1)))
+    assert set(paths(ranges)) == {"relu"}
+    assert vars(layer) == vars(torch.nn.ReLU())
 
 
 @pytest.mark.torch

@@ -7,14 +7,14 @@ modules that have since moved, so this module also answers to their names.
 import sys
 
 from xprof_tags._annotate.functions import Label
-from xprof_tags._annotate.instances import rebuild
-from xprof_tags._annotate.layer_calls import (
+from xprof_tags._annotate.layers import LayerTags
+from xprof_tags._annotate.old_pickles import (
     LayerCall,
     LayerCallWithBackward,
     after_forward,
     before_forward,
+    rebuild,
 )
-from xprof_tags._annotate.layers import LayerTags
 from xprof_tags._annotate.wrappers import stand_in
 from xprof_tags._profiler import restore_profiler
 from xprof_tags._runtime.ranges import DeferredRange

@@ -212,7 +212,7 @@ class Backend:
         return None
 
     def layer_hooks(self) -> LayerHooks | None:
-        """Return the framework's layer hooks. With None, layers are tagged by subclassing them."""
+        """Return the framework's layer hooks. With None, layers get forward ranges only."""
         return None
 
     # Automatic tagging
@@ -384,59 +384,23 @@ class BackwardWatch(Protocol):
 
 
 class LayerHooks:
-    """Tags layers through the framework's hooks, so that they keep their classes.
+    """What tagging a framework's layers takes, beyond wrapping their `__call__`.
 
     Attributes:
         supports_backward: Whether `watch_backward` works.
+        replica_methods: Methods of the base class of layers that return a replica of the layer,
+            as pairs of the class and a name. A replica gets the layer's tags.
 
     Example:
         >>> from xprof_tags.backend import LayerHooks
-        >>> class ListHooks(LayerHooks):
-        ...     def add(self, layer, before, after):
-        ...         layer.hooks.append((before, after))
-        ...
-        ...     def remove(self, layer, before, after):
-        ...         layer.hooks[:] = [pair for pair in layer.hooks if pair != (before, after)]
+        >>> class Layer:
+        ...     def replicate(self): ...
+        >>> class ReplicaHooks(LayerHooks):
+        ...     replica_methods = ((Layer, "replicate"),)
     """
 
     supports_backward: bool = False
-
-    def can_hook(self, layer: Any, ancestors: Sequence[object]) -> bool:
-        """Return whether hooks work on a layer, and leave its results unchanged.
-
-        Args:
-            layer: A layer of this framework.
-            ancestors: The layers around it, outermost first.
-        """
-        return True
-
-    def must_hook(self, layer: Any) -> bool:
-        """Return whether the framework rewrites a layer's class, so that it can't be subclassed.
-
-        Args:
-            layer: Any object.
-        """
-        return False
-
-    def add(self, layer: Any, before: Callable[..., None], after: Callable[..., None]) -> None:
-        """Register a pair of hooks. Both can be pickled with the layer.
-
-        Args:
-            layer: A layer of this framework.
-            before: To be called as `before(layer, inputs)` when a forward call begins.
-            after: To be called as `after(layer, inputs, output)` when it ends, or fails.
-        """
-        raise NotImplementedError
-
-    def remove(self, layer: Any, before: Callable[..., None], after: Callable[..., None]) -> None:
-        """Remove the hooks that `add` registered, if there are any.
-
-        Args:
-            layer: The layer that was given to `add`, a copy of it, or one with no hooks.
-            before: The first hook.
-            after: The second hook.
-        """
-        raise NotImplementedError
+    replica_methods: Sequence[tuple[type, str]] = ()
 
     def watch_backward(self, backward_range: BackwardRange, outer: Any) -> BackwardWatch:
         """Start to follow a forward call that is about to run.

@@ -8,14 +8,19 @@ import inspect
 import math
 import operator
 import pickle
+import sys
 import types
+import weakref
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 
 import xprof_tags
 from kits import same
-from support import job, paths, rows
+from support import TESTS, job, paths, rows, run
 from xprof_tags import Profiler, analysis, annotate
 
 
@@ -93,6 +98,10 @@ class Compose:
         return functools.reduce(lambda value, transform: transform(value), self.transforms, x)
 
 
+def sent_to_child(obj):
+    return pickle.loads(ForkingPickler.dumps(obj))
+
+
 CALLABLES = {
     "double": lambda: double,
     "decorated": lambda: decorated,
@@ -113,12 +122,110 @@ def test_a_callable_keeps_its_type_and_result_through_copies_and_gives_one_range
     original = CALLABLES[name]()
     kind = original.__class__
     result = annotate(annotate(original))
-    copies = [result, copy.copy(result), copy.deepcopy(result)]
-    copies += [pickle.loads(pickle.dumps(result, protocol)) for protocol in (2, 5)]
-    for each in copies:
+    for each in (result, copy.deepcopy(result), sent_to_child(result)):
         assert isinstance(each, kind)
         assert each(4) == 8
-    assert paths(ranges) == [name] * 5
+    assert paths(ranges) == [name] * 3
+    assert copy.copy(result)(4) == 8
+
+
+@pytest.mark.parametrize("name", sorted(CALLABLES.keys() - {"decorated", "rebound", "cached"}))
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+def test_a_pickle_holds_the_plain_callable(name, protocol, pickler, ranges):
+    stored = pickler.dumps(annotate(CALLABLES[name]()), protocol)
+    assert b"xprof_tags" not in stored
+    assert pickle.loads(stored)(4) == 8
+    assert not ranges
+
+
+def test_a_class_that_is_pickled_by_value_comes_out_plain(ranges):
+    class Local:
+        def __call__(self, x):
+            return x + 1
+
+        def items(self):
+            yield 1
+
+        async def wait(self):
+            return 2
+
+    obj = annotate(Local(), "x", methods=["__call__", "items", "wait"])
+    stored = cloudpickle.dumps((obj, annotate(obj.items), annotate([lambda: 3], recursive=True)))
+    assert b"xprof_tags" not in stored
+
+    def check(each):
+        assert (each(0), list(each.items()), asyncio.run(each.wait())) == (1, [1], 2)
+        assert inspect.isgeneratorfunction(each.items)
+        assert inspect.iscoroutinefunction(each.wait)
+        assert inspect.getfullargspec(each.__call__).args == ["self", "x"]
+
+    check(obj)
+    assert paths(ranges)[:2] == ["x.__call__", "x.items"]
+    ranges.clear()
+    check(Local())
+    loaded, items, (three,) = pickle.loads(stored)
+    check(loaded)
+    assert (three(), list(items()), ranges) == (3, [1], [])
+
+
+def test_an_override_that_calls_its_base_class_has_one_range(ranges):
+    class Child(Scale):
+        def __call__(self, x):
+            return super().__call__(x)
+
+    assert annotate(Scale())(annotate(Child(), "child")(1)) == 4
+    assert paths(ranges) == ["child", "Scale"]
+
+
+def test_methods_that_are_no_python_functions(ranges):
+    class Queue(list):
+        @functools.cache  # noqa: B019
+        def cached(self):
+            return 1
+
+        __hash__ = object.__hash__
+
+    queue = annotate(Queue(), "q", methods=["append", "cached"])
+    twin = copy.copy(queue)
+    twin.append(queue.cached())
+    Queue().cached.cache_clear()
+    assert (queue, twin, paths(ranges)) == ([], [1], ["q.cached", "q.append"])
+
+
+def test_an_annotation_keeps_no_object_alive_and_passes_to_no_other(ranges):
+    gone = weakref.ref(annotate(Scale()))
+    assert gone() is None
+    member = Scale()
+    gone = weakref.ref(member)
+    annotate(Frozen(member))  # It allows no weak reference, so the next such object releases it.
+    del member
+    annotate(Frozen())
+    assert gone() is None
+    assert [make()(1) for make in (Scale, Frozen) for _ in range(50)] == [2] * 100
+    assert not ranges
+
+
+@pytest.mark.parametrize("turned_on", ["by a profiler", "in the environment", "after a fork"])
+def test_nothing_is_wrapped_until_profiling_is_on(turned_on):
+    job("annotate/before_profiling", turned_on, ENABLE_PROFILE=int("environment" in turned_on))
+    assert "Flip" in rows(analysis.load("xprof_out"))
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("state", ["on", "off"])
+def test_torchs_tools_make_the_same_of_an_annotated_model(state):
+    job("annotate/as_the_plain_model", state)
+
+
+@pytest.mark.torch
+def test_automatic_tagging_leaves_no_mark_in_what_the_job_sends():
+    script = TESTS / "jobs/annotate/sent_by_value.py"
+    run("xprof-tags", "run", "--auto", "--tool", "builtin", "--", sys.executable, script)
+    assert {"forward", "optimizer"} <= rows(analysis.load("xprof_out")).keys()
+    stored = Path("sent.pickle").read_bytes()
+    assert b"xprof_tags" not in stored
+    assert [each.step() for each in pickle.loads(stored)[1]] == ["stepped", None, "stepped"]
 
 
 def test_a_method_that_another_decorator_has_wrapped_still_gets_self(ranges):
@@ -145,7 +252,7 @@ def test_attributes_and_signatures_are_kept():
     assert annotate(math.sqrt)(4) == 2
     assert cached.cache_info()
     scale = annotate(Scale(3))
-    assert (vars(scale), type(scale).__name__) == ({"factor": 3}, "Scale")
+    assert (vars(scale), type(scale)) == ({"factor": 3}, Scale)
 
 
 def test_a_deep_copy_runs_on_its_own_state_and_other_instances_are_left_alone(ranges):
@@ -166,7 +273,7 @@ def test_methods(ranges):
     scale = annotate(Scale(), "s", methods=("other", "__call__", "static"))
     assert scale.other(scale.static(1)) == 2
     holder = annotate(types.SimpleNamespace(go=double), methods="go")
-    assert pickle.loads(pickle.dumps(holder)).go(1) == 2
+    assert sent_to_child(holder).go(1) == 2
     assert paths(ranges) == ["s.static", "s.other", "s.other/s.__call__", "SimpleNamespace"]
 
 
@@ -192,7 +299,7 @@ def test_datasets(ranges):
 
 def test_recursive_goes_into_lists_and_chains(ranges):
     (chain,) = annotate([Compose(Scale(), Compose(double))], recursive=True)
-    assert pickle.loads(pickle.dumps(chain))(1) == 4
+    assert sent_to_child(chain)(1) == 4
     assert paths(ranges) == [
         "Compose",
         "Compose/Scale",
@@ -254,7 +361,7 @@ def test_a_frameworks_layer(kit, ranges):
     assert not kit.array(twin(kit.tensor())).any()
     # Paddle 2.6 can't pickle a layer at all.
     old_paddle = hasattr(kit, "paddle") and kit.paddle.__version__ < "3"
-    for each in (first, copy.deepcopy(first) if old_paddle else pickle.loads(pickle.dumps(first))):
+    for each in (first, copy.deepcopy(first) if old_paddle else sent_to_child(first)):
         assert same([kit.array(each(kit.tensor()))], [output])
     assert len(ranges) == 5
     assert set(paths(ranges)) == {"net"}
@@ -290,26 +397,21 @@ def test_an_optimizer_with_a_scheduler_gives_one_range(order, ranges):
     optimizer.step()
     scheduler.step()
     optimizer.load_state_dict(optimizer.state_dict())
-    pickle.loads(pickle.dumps(optimizer)).step()
+    copy.deepcopy(optimizer).step()
     assert paths(ranges) == ["update", "update"]
 
 
 @pytest.mark.torch
-def test_torchs_own_tools_still_take_an_annotated_module(ranges):
+def test_a_decorated_class_of_layers_is_a_leaf_for_fx_still(ranges):
     import torch
 
-    inner = annotate(torch.nn.Linear(2, 2))
-    net, x = annotate(torch.nn.Sequential(inner)), torch.ones(2)
-    expected = net(x)
-    assert torch.equal(torch.jit.script(net)(x), expected)
-    assert torch.equal(torch.export.export(net, (x,)).module()(x), expected)
+    @xprof_tags.range("leaf")
+    class Leaf(torch.nn.Linear):
+        __module__ = torch.nn.Linear.__module__
+
+    net = torch.nn.Sequential(Leaf(2, 2))
     assert [node.op for node in torch.fx.symbolic_trace(net).graph.nodes][1] == "call_module"
-    torch.save(net, "net.pt")
-    torch.nn.utils.parametrizations.weight_norm(inner)
-    ranges.clear()
-    annotate(inner, "again")(x)
-    torch.load("net.pt", weights_only=False)(x)
-    assert paths(ranges) == ["again", "Sequential", "Sequential/Linear"]
+    assert paths(ranges) == ["leaf"]
 
 
 @pytest.mark.torch
@@ -346,12 +448,13 @@ def test_modules_whose_class_torch_rewrites(tag, ranges):
 
     graph = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(2, 2)))
     normed = parametrizations.weight_norm(torch.nn.Linear(2, 2))
-    for each in (graph, normed) * 2:
+    lazy = torch.nn.LazyLinear(2)
+    for each in (graph, normed, lazy) * 2:
         tag(each)
     graph.recompile()
     parametrize.remove_parametrizations(normed, "weight")
-    normed(graph(torch.ones(2)))
-    assert [len(record.path) for record in ranges] == [1, 1]
+    lazy(lazy(normed(graph(torch.ones(2)))))
+    assert [len(record.path) for record in ranges] == [1, 1, 1, 1]
 
 
 def test_a_name_alone_points_to_range():

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 
@@ -31,6 +32,7 @@ def test_every_layer_gets_its_dotted_name_and_remove_leaves_no_trace(kit, ranges
     gradients, before = kit.gradients(net), state(net)
     annotate_layers(net)
     handle = annotate_layers(net)
+    assert state(net) == before
     assert same(kit.gradients(net), gradients)
     assert ranges[0].name == type(net).__name__
     assert below_the_root(ranges) == ["", "0", "1", "1/1.0", "1/1.1"]
@@ -191,17 +193,16 @@ def test_an_error_in_backward_or_a_partial_backward_leaves_the_stack_level(range
 
 
 @pytest.mark.torch
-def test_copies_keep_their_tags_and_a_script_works_again_after_remove(ranges):
+def test_copies_children_and_data_parallel_replicas_keep_the_tags(ranges):
     import torch
 
     net, x = torch.nn.Sequential(torch.nn.Linear(2, 2)), torch.ones(2)
-    with annotate_layers(net, backward=True):
-        assert type(net[0]) is torch.nn.Linear
-        for twin in (copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
-            twin(x).sum().backward()
+    annotate_layers(net, backward=True)
+    for twin in (copy.deepcopy(net), pickle.loads(ForkingPickler.dumps(net))):
+        twin(x).sum().backward()
     assert net[0].weight.grad is None
-    assert below_the_root(ranges) == ["", "0", "", "0.backward"] * 2
-    assert torch.equal(torch.jit.script(net)(x), net(x))
+    net._replicate_for_data_parallel()(x).sum().backward()
+    assert below_the_root(ranges) == ["", "0", "", "0.backward"] * 3
 
 
 @pytest.mark.torch

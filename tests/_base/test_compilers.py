@@ -29,12 +29,17 @@ def test_a_dozen_annotated_blocks_still_share_their_compiled_code(ranges):
         def forward(self, x):
             return super().forward(x).relu()
 
-    counter = CompileCounter()
-    for number in range(12):
-        block = annotate(Block(2, 2), f"block {number}")
-        block.compile(backend=counter, fullgraph=True)
-        block(torch.ones(2))
-    assert (counter.frame_count, len(ranges)) == (1, 12)
+    def compilations(prepare):
+        torch._dynamo.reset()
+        counter = CompileCounter()
+        for number in range(12):
+            block = prepare(Block(2, 2), f"block {number}")
+            block.compile(backend=counter, fullgraph=True)
+            block(torch.ones(2))
+        return counter.frame_count
+
+    assert compilations(annotate) == compilations(lambda block, name: block)
+    assert len(ranges) == 12
 
 
 @pytest.mark.torch

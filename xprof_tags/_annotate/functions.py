@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from xprof_tags._base import compile_guard
+from xprof_tags._base import compile_guard, disguises
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._runtime.ranges import Color
 from xprof_tags._runtime.router import Router
@@ -26,6 +27,10 @@ class Label(NamedTuple):
     color: int | None
 
 
+#: The functions that `wrap` and `wrap_bound` have made.
+labels: weakref.WeakKeyDictionary[Function, Label] = weakref.WeakKeyDictionary()
+
+
 def wrap(function: Function, label: Label) -> Function:
     """Put `function` in one range. The result keeps its signature, its kind and its attributes."""
     inner = unwrap(function)
@@ -40,14 +45,23 @@ def wrap(function: Function, label: Label) -> Function:
     wrapper = with_own_code(make_wrapper(inner, *label), label.name)
     functools.update_wrapper(wrapper, function)
     wrapper.__wrapped__ = inner  # type: ignore[attr-defined]
+    labels[wrapper] = label
     return wrapper
+
+
+def wrap_bound(method: MethodType, label: Label) -> MethodType:
+    """The result is a real method, which is pickled as the plain one."""
+    inner = unwrap(method.__func__)
+    function = disguises.as_function(wrap(inner, label), inner)
+    labels[function] = label
+    return MethodType(function, method.__self__)
 
 
 def unwrap(function: Any) -> Any:
     """Return `function` without the range that `wrap` gave it, if it has one."""
     if type(function) is MethodType and (inner := unwrap(function.__func__)) != function.__func__:
         return MethodType(inner, function.__self__)
-    is_our_wrapper = type(function) is FunctionType and function.__globals__ is globals()
+    is_our_wrapper = type(function) is FunctionType and function in labels
     return vars(function).get("__wrapped__", function) if is_our_wrapper else function
 
 
@@ -61,34 +75,47 @@ def with_own_code(wrapper: Function, name: str) -> Function:
     return wrapper
 
 
-def wrap_method(cls: type, method: str, label: Label) -> Any:
-    """Return a class attribute that can take the place of `method`."""
-    found = next(vars(base)[method] for base in cls.__mro__ if method in vars(base))
+def wrap_method(cls: type, name: str, method: Function, label: Label) -> Function:
+    """Put a range around `method`, which is called `name` and takes an instance of `cls`."""
+
+    def iterate(self: object) -> Generator[Any, Any, None]:
+        yield from method(self)
+
+    # An iterable does its work as it produces items, so those are timed, and not `__iter__`.
+    is_iterable = name == "__iter__" and not hasattr(cls, "__next__")
+    needs_generator = is_iterable and not inspect.isgeneratorfunction(method)
+    return wrap(iterate if needs_generator else method, label)
+
+
+def wrap_on_class(cls: Any, name: str, label: Label) -> Any:
+    """Return a class attribute that can take the place of the method `name`."""
+    found = next(vars(base)[name] for base in cls.__mro__ if name in vars(base))
     if isinstance(found, staticmethod | classmethod):
         return type(found)(wrap(found.__func__, label))
-    if type(found) is FunctionType and (method != "__iter__" or inspect.isgeneratorfunction(found)):
-        return wrap(found, label)
 
-    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+    def call_inherited(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(super(cls, self), name)(*args, **kwargs)
+
+    def call_descriptor(self: object, /, *args: Any, **kwargs: Any) -> Any:
         bound = found.__get__(self, type(self)) if hasattr(type(found), "__get__") else found
         return bound(*args, **kwargs)
 
-    def iterate(self: object) -> Generator[Any, Any, None]:
-        yield from call(self)
-
-    # An iterable does its work as it produces items, so those are timed, and not `__iter__`.
-    is_iterable = method == "__iter__" and not hasattr(cls, "__next__")
-    return wrap(iterate if is_iterable else call, label)
+    # A layer's `__call__` is looked up each time, as torch.fx and this library replace it.
+    if name == "__call__" and name not in vars(cls) and hasattr(cls, "forward"):
+        return wrap(call_inherited, label)
+    return wrap_method(cls, name, found if type(found) is FunctionType else call_descriptor, label)
 
 
 def _wrap_plain(function: Function, router: Router, name: str, color: Color) -> Function:
+    guard = compile_guard
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if compile_guard.compiling() or not router.may_record[0]:
+        if guard.compiling() or not router.may_record[0]:
             return function(*args, **kwargs)
         with router.range(name, color):
             return function(*args, **kwargs)
 
-    return wrapper
+    return disguises.with_globals_of(function, wrapper)
 
 
 def _wrap_coroutine(function: Function, router: Router, name: str, color: Color) -> Function:

@@ -1,165 +1,123 @@
-"""Annotates an instance by giving it a subclass of its class.
+"""Annotates instances without changing them.
 
-Replacing a method on the instance would leave its copies and replicas running the original's
-weights, and Python looks `__call__` and `__getitem__` up on the class alone.
+An instance keeps its class, its attributes and its hooks, because tools such as quantization and
+TorchScript go by those. Its annotations are only noted in `table`. Once profiling is on, the
+methods in question are wrapped on their classes, and look the instance up at each call.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import weakref
+import copyreg
+import os
 from collections.abc import Callable, Mapping
-from types import FunctionType
 from typing import Any
 
-from xprof_tags._annotate import automatic, functions, layer_calls, wrappers
+from xprof_tags._annotate import layer_calls, methods, table
 from xprof_tags._annotate.functions import Label
-from xprof_tags._base import compile_guard
-from xprof_tags._base.pickling import stored_in_pickles
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._annotate.table import LayerTag
+from xprof_tags._base import log, pickling
+from xprof_tags._runtime.router import ROUTER, Router
 
-#: The methods that a subclass wraps, and their labels. A layer's `__call__` has None, and finds
-#: its tags on the instance. So layers of one class share a subclass, and their compiled code.
-Plan = tuple[tuple[str, Label | None], ...]
-_PLAN = "_xprof_tags_plan"
-_classes: weakref.WeakValueDictionary[tuple[type, Plan], type] = weakref.WeakValueDictionary()
+#: The ids of the instances whose methods have yet to be wrapped.
+_waiting: set[int] = set()
+#: Wrappers stay once they are on, as taking them off would make compilers compile again.
+_has_been_on = False
+_classes_followed: set[type] = set()
 
 
-def annotate(obj: Any, labels: Mapping[str, Label], replace: bool) -> None:
+def annotate(obj: object, labels: Mapping[str, Label], replace: bool = True) -> None:
     """Give each method its label. One that has a range already keeps it, unless `replace`."""
-    before = dict(vars(type(obj)).get(_PLAN, ()))
-    plan, own = dict(before), getattr(obj, "__dict__", {})
-    changes: dict[str, object] = {}
-    for method, label in labels.items():
-        if method == "__call__" and hasattr(type(obj), "forward") and hasattr(obj, "__dict__"):
-            plan[method] = None
-            if replace or layer_calls.FROM_ANNOTATE not in own:
-                changes[layer_calls.FROM_ANNOTATE] = (label, layer_calls.LayerCall)
-            continue
-        if hasattr(type(obj), method) and (replace or method not in before):
-            plan[method] = label
-        # A method on the instance hides the class's. A learning-rate scheduler gives an optimizer
-        # such a `step`, which calls ours only if ours was there first.
-        shadow = None if method.startswith("__") else own.get(method)
-        if shadow is not None and (method not in before or wrappers.is_wrapper(shadow)):
-            changes[method] = wrappers.wrap_callable(shadow, label, replace, picklable=True)
-        elif method not in plan:
-            changes[method] = wrappers.stand_in(getattr(obj, method), label)  # from `__getattr__`
-    if changes:
-        vars(obj)  # Raises before anything has changed, if the object has no `__dict__`.
-    _set_plan(obj, plan)
-    own.update(changes)
+    entry = table.of(obj)
+    entry.methods = {**entry.methods, **labels} if replace else {**labels, **entry.methods}
+    _note_change(obj)
 
 
-def wrap_layer_call(layer: Any) -> None:
-    _set_plan(layer, {**dict(vars(type(layer)).get(_PLAN, ())), "__call__": None})
+def tag_layer(layer: object, tag: LayerTag | None) -> None:
+    table.of(layer).layer_tag = tag
+    _note_change(layer)
 
 
-def unwrap_layer_call(layer: Any) -> None:
-    plan = dict(vars(type(layer)).get(_PLAN, ()))
-    if plan.get("__call__", True) is None and layer_calls.FROM_ANNOTATE not in vars(layer):
-        del plan["__call__"]
-        _set_plan(layer, plan)
+def _note_change(obj: object) -> None:
+    _follow_copies(type(obj))
+    _waiting.add(id(obj))
+    if _has_been_on:
+        _wrap_waiting()
 
 
-def _set_plan(obj: object, plan: Mapping[str, Label | None]) -> None:
-    """Change `obj`'s class to the subclass for `plan`, or back if `plan` is empty."""
-    cls = type(obj)
-    base = _unannotated(cls)
-    if ("__call__", None) in getattr(base, _PLAN, ()):  # Another library has subclassed ours.
-        plan = {method: label for method, label in plan.items() if method != "__call__"}
-    key = (base, tuple(sorted(plan.items(), key=lambda item: item[0])))
-    wanted = base if not plan else _classes.get(key) or _classes.setdefault(key, _subclass(*key))
-    if wanted is not cls:
-        object.__setattr__(obj, "__class__", wanted)
+def wrap_if_profiling() -> None:
+    """Call this after annotating. With no profiler yet, the environment decides."""
+    if not _has_been_on and ROUTER.is_or_would_be_on():
+        _wrap_waiting()
 
 
-def _subclass(base: Any, plan: Plan) -> type:
-    def __reduce_ex__(self: object, protocol: int) -> Any:
-        value = base.__reduce_ex__(self, protocol)
-        if isinstance(value, str) or type(self) is not cls:
+def _follow_router(router: Router) -> None:
+    if _waiting and router is ROUTER and (router.window or router.in_worker):
+        wrap_if_profiling()
+
+
+def _wrap_waiting() -> None:
+    global _has_been_on
+    _has_been_on = True
+    for key in list(_waiting):
+        _waiting.discard(key)
+        if (entry := table.by_id.get(key)) and (obj := entry.instance()) is not None:
+            try:
+                _wrap(obj, entry)
+            except Exception as error:
+                log.warn_once(
+                    f"annotate {type(obj).__name__}",
+                    f"The methods of a {type(obj).__name__} can't be wrapped ({log.cause(error)}), "
+                    "so it has no range. Annotate a function that calls it instead.",
+                )
+
+
+def _wrap(obj: object, entry: table.Annotations) -> None:
+    # A layer that has tags of both kinds must have them from the same wrapper.
+    is_layer = hasattr(type(obj), "forward") or layer_calls.is_wrapped(type(obj))
+    if entry.layer_tag or (is_layer and "__call__" in entry.methods):
+        layer_calls.wrap_classes(type(obj), on_replica=_inherit)
+        is_layer = True
+    for name, label in entry.methods.items():
+        if not (is_layer and name == "__call__"):
+            methods.wrap(obj, name, label)
+
+
+def _follow_copies(cls: Any) -> None:
+    """Have `copy` and `multiprocessing` pass the annotations on. Other pickles don't get them."""
+    # A reducer isn't told the protocol, which a class's own `__reduce_ex__` may go by.
+    if cls in _classes_followed or cls.__reduce_ex__ is not object.__reduce_ex__:
+        return
+    _classes_followed.add(cls)
+    reduce_plainly = copyreg.dispatch_table.get(cls, lambda obj: obj.__reduce_ex__(2))
+
+    def reduce(obj: Any) -> Any:
+        value, entry = reduce_plainly(obj), table.by_id.get(id(obj))
+        if entry is None or isinstance(value, str) or not pickling.stays_in_program():
             return value
-        make, *arguments = (base if part is cls else part for part in (value[0], *value[1]))
-        if getattr(make, "__self__", None) is cls:  # a class method
-            make = getattr(base, make.__name__)
-        return (rebuild, (plan, make, *arguments), *value[2:])
+        return _remake, (entry.methods, entry.layer_tag, value[0], *value[1]), *value[2:]
 
-    def __new__(wanted: type, /, *args: Any, **kwargs: Any) -> Any:
-        # A `__new__` may count on its class's place in the MRO, as FSDP2's does when a Sequential
-        # is sliced. So it is called as if this subclass didn't exist.
-        if wanted is not cls:
-            return super(cls, wanted).__new__(wanted, *args, **kwargs)  # type: ignore[arg-type]
-        obj = base.__new__(base, *args, **kwargs)
-        if type(obj) is base:
-            object.__setattr__(obj, "__class__", cls)
-        return obj
-
-    namespace = {
-        "__slots__": (),  # An instance can only change to a class with the same layout.
-        "__module__": base.__module__,
-        "__qualname__": base.__qualname__,
-        "__doc__": base.__doc__,
-        "__reduce_ex__": __reduce_ex__,
-    }
-    if dataclasses.is_dataclass(base) and vars(base).get("__eq__"):
-        namespace |= {"__eq__": _equality(base), "__hash__": base.__hash__}
-    if isinstance(base.__new__, FunctionType):
-        namespace["__new__"] = __new__
-    for method, label in plan:
-        wrapper = functions.wrap_method(base, method, label) if label else _layer_call(base)
-        namespace[method] = wrapper
-    cls: type = type(base)(base.__name__, (base,), namespace)
-    delattr(cls, "__slots__")
-    setattr(cls, _PLAN, plan)
-    return cls
+    copyreg.pickle(cls, reduce)
 
 
-def _equality(base: Any) -> Callable[[object, object], Any]:
-    """An `__eq__` for a dataclass, whose own needs exactly the same class on both sides."""
-    names = [field.name for field in dataclasses.fields(base) if field.compare]
-
-    def __eq__(self: object, other: object) -> Any:
-        answer = base.__eq__(self, other)
-        if answer is NotImplemented and _unannotated(type(other)) is base:
-            return [getattr(self, name) for name in names] == [getattr(other, n) for n in names]
-        return answer
-
-    return __eq__
-
-
-def _unannotated(cls: type) -> type:
-    return cls.__bases__[0] if _PLAN in vars(cls) else cls
-
-
-@stored_in_pickles
-def rebuild(plan: Plan, make: Callable[..., object], *arguments: object) -> object:
-    """Unpickle an object of the original class, and annotate it again."""
+def _remake(
+    labels: dict[str, Label], tag: LayerTag | None, make: Callable[..., object], *arguments: object
+) -> object:
     obj = make(*arguments)
-    _set_plan(obj, dict(plan))
+    # The object has no attributes yet. If a method is one of them, it will bring its own range.
+    if _has_been_on or ROUTER.is_or_would_be_on():
+        labels = {name: label for name, label in labels.items() if hasattr(type(obj), name)}
+    table.of(obj).layer_tag = tag
+    annotate(obj, labels)
+    wrap_if_profiling()
     return obj
 
 
-def _layer_call(base: Any) -> Callable[..., Any]:
-    # `base.__call__` is looked up each time, because torch.fx replaces it while it traces.
-    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if compile_guard.compiling():
-            return base.__call__(self, *args, **kwargs)
-        if automatic.installation is not None:  # Its `forward` belongs around the layer's tags.
-            return automatic.installation.as_layer_call(self, call_in_ranges)(self, *args, **kwargs)
-        if not ROUTER.may_record[0]:
-            return base.__call__(self, *args, **kwargs)
-        return call_in_ranges(self, *args, **kwargs)
+def _inherit(replica: object, original: table.Annotations) -> None:
+    entry = table.of(replica)
+    entry.methods, entry.layer_tag = original.methods, original.layer_tag
+    entry.wrappers = dict(original.wrappers)
 
-    def call_in_ranges(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        calls = layer_calls.enter(self, layer_calls.FROM_ANNOTATE, layer_calls.FROM_ANNOTATE_LAYERS)
-        try:
-            output = base.__call__(self, *args, **kwargs)
-        except BaseException as error:
-            for call in reversed(calls):
-                call.leave(None, error)
-            raise
-        for call in reversed(calls):
-            call.leave(output, None)
-        return output
 
-    return functions.with_own_code(__call__, base.__name__)
+Router.observers.append(_follow_router)
+if hasattr(os, "register_at_fork"):  # The parent may turn profiling on later.
+    os.register_at_fork(after_in_child=lambda: _follow_router(ROUTER))

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
 from xprof_tags import colors
-from xprof_tags._annotate import functions, instances, layers, wrappers
+from xprof_tags._annotate import functions, instances, wrappers
+from xprof_tags._annotate import methods as instance_methods
 from xprof_tags._annotate.functions import Label
-from xprof_tags._base import log, names
+from xprof_tags._base import names
 from xprof_tags._runtime.ranges import Color, Range
 from xprof_tags._runtime.router import Router
 from xprof_tags._settings import registry
-
-#: The flag of classes that were defined in Python, whose instances can change class.
-_HEAP_TYPE = 1 << 9
 
 
 def annotate(
@@ -57,32 +56,27 @@ def annotate(
     if recursive:
         _annotate_members(obj, router, color)
 
-    if chosen == ("__call__",) and not _has_python_methods(obj):
-        return wrappers.wrap_callable(obj, label, replace)
-    is_layer_call = chosen == ("__call__",) and hasattr(type(obj), "forward")
-    if is_layer_call and layers.annotate_with_hooks_if_needed(obj, label):
-        return obj
-    try:
-        if isinstance(obj, type):
-            for method, its_label in labels.items():
-                setattr(obj, method, functions.wrap_method(obj, method, its_label))
-        else:
-            instances.annotate(obj, labels, replace)
-    except Exception as error:
-        if chosen == ("__call__",):
-            return wrappers.wrap_callable(obj, label, replace)
+    if chosen == ("__call__",) and not _has_python_call(obj):
+        return wrappers.wrap_callable(obj, label, replace, picklable=recursive)
+    if isinstance(obj, type) and instance_methods.is_mutable(obj):
+        for method, its_label in labels.items():
+            setattr(obj, method, functions.wrap_on_class(obj, method, its_label))
+    elif not isinstance(obj, type) and all(instance_methods.can_wrap(obj, m) for m in labels):
+        instances.annotate(obj, labels, replace)
+        instances.wrap_if_profiling()
+    else:
         raise TypeError(
-            f"The methods of this {type(obj).__name__} can't be replaced ({log.cause(error)}), "
-            f"so methods={list(chosen)} won't work. Annotate a function that calls it instead."
-        ) from error
+            f"The methods of this {type(obj).__name__} can't be replaced, so "
+            f"methods={list(chosen)} won't work. Annotate a function that calls it instead."
+        )
     return obj
 
 
-def _has_python_methods(obj: object) -> bool:
-    """Whether `obj` is an instance of a Python class, or a class whose instances are callable."""
-    if isinstance(obj, type):
-        return any(type(vars(cls).get("__call__")) is FunctionType for cls in obj.__mro__)
-    return bool(type(obj).__flags__ & _HEAP_TYPE) and not wrappers.is_wrapper(obj)
+def _has_python_call(obj: object) -> bool:
+    """Whether `obj` is an instance of a class with a `__call__` in Python, or is such a class."""
+    bases = (obj if isinstance(obj, type) else type(obj)).__mro__
+    calls = (base.__call__ for base in bases if "__call__" in vars(base))
+    return isinstance(next(calls, None), FunctionType) and not wrappers.is_wrapper(obj)
 
 
 def _default_methods(obj: object) -> tuple[str, ...]:
@@ -126,7 +120,9 @@ def _check_methods(obj: object, methods: str | Iterable[str]) -> tuple[str, ...]
 def _annotate_members(obj: Any, router: Router, color: Color) -> None:
     """Annotate the members of a Sequential, or of any library's Compose."""
     if isinstance(getattr(obj, "transforms", None), list | tuple):
-        obj.transforms = annotate(obj.transforms, router, None, color, recursive=True)
+        members = annotate(obj.transforms, router, None, color, recursive=True)
+        if any(map(operator.is_not, members, obj.transforms)):
+            obj.transforms = members
     elif hasattr(type(obj), "__len__"):
         for backend in registry.backends_in_use():
             for child in (backend.children(obj) or {}).values():

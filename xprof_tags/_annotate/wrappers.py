@@ -10,6 +10,7 @@ from typing import Any
 
 from xprof_tags._annotate import functions
 from xprof_tags._annotate.functions import Function, Label
+from xprof_tags._base import pickling
 from xprof_tags._base.pickling import stored_in_pickles
 
 
@@ -36,7 +37,9 @@ class _Wrapper:
     def __reduce_ex__(self, protocol: object) -> str | tuple[Any, ...]:
         if _is_importable(self):
             return str(self.__qualname__)
-        return stand_in, (self._target, self._label)
+        if pickling.stays_in_program():
+            return stand_in, (self._target, self._label)
+        return pickling.reduce_to(self._target)
 
     def __repr__(self) -> str:
         return f"<annotated {self._target!r}>"
@@ -61,11 +64,27 @@ def wrap_callable(function: Any, label: Label, replace: bool, picklable: bool = 
         return stand_in(function._target, label) if replace else function
     if not replace and functions.unwrap(function) is not function:
         return function
+    if type(function) is MethodType and type(function.__func__) is FunctionType:
+        _keep_ranges_of_methods_in_children()
+        return functions.wrap_bound(function, label)
     # A function is pickled by its name. A decorator's result takes over that name, so a plain
     # function will do. If the name still leads to the original, only a stand-in can be pickled.
     if type(function) is FunctionType and not (picklable or _is_importable(function)):
         return functions.wrap(function, label)
     return stand_in(function, label)
+
+
+@functools.cache
+def _keep_ranges_of_methods_in_children() -> None:
+    """`multiprocessing` would send a bound method by its name alone."""
+    from multiprocessing.reduction import ForkingPickler
+
+    def reduce(method: MethodType) -> Any:
+        if (plain := functions.unwrap(method)) is method:
+            return getattr, (method.__self__, method.__func__.__name__)
+        return functions.wrap_bound, (plain, functions.labels[method.__func__])
+
+    ForkingPickler.register(MethodType, reduce)
 
 
 @stored_in_pickles

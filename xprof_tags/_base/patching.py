@@ -43,11 +43,15 @@ def wrap(
 
 def replace(owner: object, name: str, replacement: object) -> Callable[[], None]:
     """Set `owner.name`. Returns what undoes that, unless someone else has set it since."""
-    original = getattr(owner, name)
+    own = vars(owner).get(name)
 
     def restore() -> None:
-        if any(each is replacement for each in (getattr(owner, name, None), vars(owner).get(name))):
-            setattr(owner, name, original)
+        if vars(owner).get(name) is not replacement:
+            return
+        if own is None:  # It was inherited.
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
 
     setattr(owner, name, replacement)
     return restore

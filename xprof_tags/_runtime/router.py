@@ -52,8 +52,8 @@ class Router:
         last_tag_step: The step that last did so, which needn't be looked at again.
     """
 
-    #: Is called after each change of state. Automatic tagging, a layer above, sets it on import.
-    after_change: ClassVar[Callable[[Router], None]] = lambda router: None
+    #: Are called after each change of state. The modules of `_annotate` add theirs on import.
+    observers: ClassVar[list[Callable[[Router], None]]] = []
 
     may_record: tuple[int] | workers.Page
     last_tag_step: object
@@ -94,6 +94,17 @@ class Router:
 
     def may_be_trainer(self) -> bool:
         return self._subscriber is None or self._subscriber.may_be_trainer()
+
+    def is_or_would_be_on(self) -> bool:
+        """Whether profiling is on, or the first range would turn it on. It makes no window."""
+        if self.in_worker or self.window is not None:
+            return self.in_worker or (self.window is not None and self.window.is_on)
+        try:
+            enabled = config.resolve({})[0].enabled
+        except config.ConfigError as error:
+            log.warn_once("implicit", f"{error} Profiling is off.")
+            return False
+        return environment.tool_attached() if enabled is None else enabled
 
     # Handing out ranges
 
@@ -369,7 +380,8 @@ class Router:
             finally:
                 self._is_updating = False
                 self._publish()
-            self.after_change()
+            for observer in self.observers:
+                observer(self)
 
     def _update_session(self) -> None:
         profiler_thread.stop_due_on_this_thread()

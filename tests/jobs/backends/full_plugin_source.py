@@ -4,28 +4,16 @@ import json
 import time
 from pathlib import Path
 
-from xprof_tags.backend import Backend, LayerHooks
+from xprof_tags.backend import Backend
 
 
 class Layer:
     def __init__(self, **children):
-        self.children, self.hooks = children, []
+        self.children = children
 
     def __call__(self):
-        for before, _ in self.hooks:
-            before(self, ())
         for child in self.children.values():
             child()
-        for _, after in self.hooks:
-            after(self, (), 1)
-
-
-class ListHooks(LayerHooks):
-    def add(self, layer, before, after):
-        layer.hooks.append((before, after))
-
-    def remove(self, layer, before, after):
-        layer.hooks.clear()
 
 
 class ToyProfiler:
@@ -43,9 +31,6 @@ class ToyProfiler:
 class ToyBackend(Backend):
     def children(self, layer):
         return layer.children if isinstance(layer, Layer) else None
-
-    def layer_hooks(self):
-        return ListHooks()
 
     def start_framework_profiler(self, *, with_gpu):
         return ToyProfiler()

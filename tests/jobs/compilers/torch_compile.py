@@ -15,6 +15,8 @@ import xprof_tags
 from xprof_tags.compat import monai
 
 torch._dynamo.config.error_on_recompile = True
+# An older Dynamo ignores a class's `__new__`, and breaks the graph as it would for MONAI's Range.
+HONOURS_NEW = torch.__version__ >= "2.7"
 prof = xprof_tags.Profiler(enabled=sys.argv[1] == "on", start_step=2, stop_step=4)
 
 
@@ -50,13 +52,13 @@ def everything(x, step):
             x = function(x)
         prof.profile_tag_pop()
         prof.range_pop()
-    with monai.Range("h"):
+    with monai.Range("h") if HONOURS_NEW else prof.range("h"):
         return net(x)
 
 
 counter = CompileCounter()
 whole = torch.compile(everything, backend=counter, fullgraph=True)
-parts = [*dozen, others[0], net]
+parts = [*dozen, others[0], others[3], net]
 compiled = [torch.compile(part, backend=counter, fullgraph=True) for part in parts]
 x = torch.ones(2)
 expected_whole, expected_parts = everything(x, -1), [part(x) for part in parts]

@@ -18,7 +18,6 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from xprof_tags._base import environment, log
 from xprof_tags._runtime.router import ROUTER, Router
 from xprof_tags._runtime.window import State, Window
 from xprof_tags._settings import config
@@ -35,15 +34,8 @@ def start_if_environment_asks() -> None:
 
     So a process that never trains, such as a launcher, has no window and writes no file.
     """
-    if not os.environ.get(config.VARIABLES["auto_tag"]):
-        return
-    try:
-        settings = config.resolve({})[0]
-    except config.ConfigError as error:
-        log.warn_once("implicit", f"{error} Profiling is off.")
-        return
-    is_enabled = environment.tool_attached() if settings.enabled is None else settings.enabled
-    if settings.auto_tag and is_enabled:
+    is_asked = os.environ.get(config.VARIABLES["auto_tag"]) and ROUTER.is_or_would_be_on()
+    if is_asked and config.resolve({})[0].auto_tag:
         _get_installation().turn_on()
 
 
@@ -84,4 +76,4 @@ def _is_restarting(window: Window) -> bool:
     return steps is not None and steps.has_followed(window) and steps.is_restarting
 
 
-Router.after_change = _follow_window
+Router.observers.append(_follow_window)

@@ -8,11 +8,11 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from xprof_tags._annotate import class_patches
 from xprof_tags._annotate.automatic.tagger import Tagger
 from xprof_tags._annotate.automatic.wrappers import Function, Wrappers
-from xprof_tags._base import log, patching, run_journal
+from xprof_tags._base import log, run_journal
 from xprof_tags._base.import_hook import AfterImport
 from xprof_tags._settings import registry
 
@@ -23,12 +23,15 @@ class _Patches:
     def __init__(self) -> None:
         self._undo: dict[tuple[int, str], Callable[[], None]] = {}
 
-    def add(self, places: Iterable[tuple[object, str]], wrap: Callable[[Any], Function]) -> None:
+    def add(
+        self,
+        places: Iterable[tuple[object, str]],
+        wrap: Callable[[Function], Function],
+        only_if: Callable[[object], bool] | None = None,
+    ) -> None:
         for owner, name in places:
             if (id(owner), name) not in self._undo:
-                original = getattr(owner, name)
-                wrapper = functools.update_wrapper(wrap(original), original)
-                self._undo[id(owner), name] = patching.replace(owner, name, wrapper)
+                self._undo[id(owner), name] = class_patches.install(owner, name, wrap, only_if)
 
     def remove(self) -> None:
         while self._undo:
@@ -49,7 +52,8 @@ class _Framework:
         wrappers, hooks = self.wrappers, self.wrappers.hooks
         self.loop.add(hooks.loaders, wrappers.loader)
         self.loop.add(hooks.fetches, wrappers.fetch)
-        self.loop.add(hooks.layer_calls, wrappers.layer_method)
+        only_if = wrappers.is_outermost if hooks.compiler_reads_layer_class else None
+        self.loop.add(hooks.layer_calls, wrappers.layer_call, only_if)
         self.loop.add(hooks.backward_calls, wrappers.backward)
         self.loop.add(hooks.update_calls, wrappers.update)
         wrap_constructor = functools.partial(wrappers.constructor, then=self._optimizer_was_made)

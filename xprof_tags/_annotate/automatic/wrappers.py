@@ -6,13 +6,12 @@ passed on. Each also passes straight on a call that is made inside another.
 
 from __future__ import annotations
 
-import functools
 import inspect
 import opcode
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType, GeneratorType, MethodType
+from types import FrameType, GeneratorType
 from typing import Any
 
 from xprof_tags._annotate.automatic.tagger import COUNTING, Call, Tagger
@@ -74,12 +73,8 @@ class Wrappers:
     def _hide(self, function: Function) -> Function:
         return self.hooks.hide_from_compiler(function, with_callees=False)
 
-    def layer_method(self, original: Function) -> Any:
-        """What takes the place of a layer class's `__call__`."""
-        wrapper = functools.update_wrapper(self.layer_call(original), original)
-        if self.hooks.compiler_reads_layer_class:
-            return _OutermostCallsOnly(original, wrapper, self.tagger)
-        return wrapper
+    def is_outermost(self, layer: object) -> bool:
+        return self.tagger.current_call is None and not compile_guard.compiling()
 
     def layer_call(self, original: Function) -> Function:
         tagger, observe = self.tagger, self._observe
@@ -204,21 +199,6 @@ class Wrappers:
             return loss
 
         return self._hide(run_closure)
-
-
-class _OutermostCallsOnly:
-    """A method that is the wrapper for an outermost call, and the original for all else."""
-
-    def __init__(self, original: Function, wrapper: Function, tagger: Tagger) -> None:
-        self._original = original
-        self._wrapper = wrapper
-        self._tagger = tagger
-
-    def __get__(self, layer: object, owner: type | None = None) -> Function:
-        if layer is None:
-            return self._original
-        is_inner = self._tagger.current_call is not None or compile_guard.compiling()
-        return MethodType(self._original if is_inner else self._wrapper, layer)
 
 
 def _is_at(instruction: int, frame: FrameType | None) -> bool:

@@ -1,0 +1,79 @@
+"""Hides a wrapper that the library has put on a user's class or object.
+
+cloudpickle, which Ray, Dask and joblib use, stores a script's classes with all their functions.
+What it stores for a disguised wrapper only calls the original, and loads without this library.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from xprof_tags._base import pickling
+
+Function = Callable[..., Any]
+
+
+def as_function(wrapper: Function, original: Function) -> Function:
+    """A function that calls `wrapper`, and looks like `original` to pickles and to compilers."""
+    disguised = _Target(wrapper, original)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return disguised.function(*args, **kwargs)
+
+    def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        return (yield from disguised.function(*args, **kwargs))
+
+    async def wait(*args: Any, **kwargs: Any) -> Any:
+        return await disguised.function(*args, **kwargs)
+
+    is_generator = inspect.isgeneratorfunction(original)
+    chosen = wait if inspect.iscoroutinefunction(original) else iterate if is_generator else call
+    name = getattr(original, "__qualname__", chosen.__name__)
+    chosen.__code__ = chosen.__code__.replace(co_filename="<wrapper>", co_name=name)
+    function: Any = functools.update_wrapper(with_globals_of(original, chosen), original)
+    with suppress(ValueError):  # `getfullargspec` reads this, and doesn't follow `__wrapped__`.
+        function.__signature__ = inspect.signature(original)
+    if type(original) is not FunctionType:  # such as `cache_clear`, of `functools.cache`
+        public = [key for key in dir(original) if not key.startswith("_")]
+        vars(function).update({key: getattr(original, key) for key in public})
+    return function  # type: ignore[no-any-return]
+
+
+def with_globals_of(original: Function, wrapper: Any) -> Function:
+    """A copy of `wrapper`, which must use no global name, with the globals of `original`.
+
+    TorchScript reads the original's source, but looks its names up in the wrapper's globals.
+    """
+    namespace = original.__globals__ if type(original) is FunctionType else wrapper.__globals__
+    return FunctionType(wrapper.__code__, namespace, closure=wrapper.__closure__)
+
+
+class _Target:
+    def __init__(self, wrapper: Function, original: Function) -> None:
+        self.function = wrapper
+        self._original = original
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SimpleNamespace, (), {"function": self._original}
+
+
+class AsObject:
+    """Calls `wrapper`, and is copied and pickled as `original`, which may be bound to an object."""
+
+    def __init__(self, wrapper: Function, original: Function) -> None:
+        self._wrapper = wrapper
+        self.__wrapped__ = original
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._wrapper(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce_to(self.__wrapped__)
