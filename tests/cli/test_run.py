@@ -82,7 +82,7 @@ def test_the_dry_run_and_flags_for_nsys(cli, dry_run):
     assert expected < set(window)
     assert "--capture-range-end=none" in dry_run("--steps", "1:2", "--until-exit")
     assert "--capture-range-end=stop" in dry_run("-c", "cudaProfilerApi")
-    assert "--nvtx-capture=window@xprof_tags" in dry_run("-c", "nvtx")
+    assert "--nvtx-capture=capture@xprof_tags" in dry_run("-c", "nvtx")
     code, _, err = cli("run", "--no-such-flag", "--", "true")
     assert (code, "no-such-flag" in err, os.listdir("xprof_out")) == (2, True, [])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import convert_leftover_streams, counts, older_nsys
+from support import convert_leftover_streams, counts, older_nsys, run
 from xprof_tags import analysis
 
 FROM_THE_TRACE = "takes what nsys missed from the built-in trace"
@@ -51,19 +51,22 @@ def test_a_capture_with_no_nvtx_table_still_gives_a_report(launch):
 
 @pytest.mark.nsys
 @pytest.mark.parametrize("steps", [[], ["--steps=2:5"]])
-@pytest.mark.parametrize("same_folder", [True, False])
-def test_another_release_of_nsys_is_named_and_its_own_tmpdir_cures_it(
-    launch, tmp_path_factory, same_folder, steps
-):
+def test_another_release_of_nsys_leaves_the_capture_whole(launch, tmp_path_factory, steps):
     # Outside the test's own folder, where a lost capture would turn a failure into a skip.
     ours = tmp_path_factory.mktemp("ours")
-    theirs = ours if same_folder else tmp_path_factory.mktemp("theirs")
-    arguments = [older_nsys(2024), theirs]
+    arguments = [older_nsys(2024), ours]
     done = launch("nsys", "beside_another_nsys", *steps, arguments=arguments, cwd=ours, TMPDIR=ours)
-    assert ("Give each release its own TMPDIR" in done.stderr) == same_folder, done.stderr
-    assert (FROM_THE_TRACE in done.stderr) == same_folder
+    assert FROM_THE_TRACE not in done.stderr
     count = 3 if steps else 8
     assert counts(analysis.load(ours / "xprof_out")) == {"data": count, "work": count}
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("flags", [[], ["--sample=process-tree"]])
+def test_the_job_keeps_its_own_tmpdir(flags, tmp_path):
+    script = "import os; print('TMPDIR is', os.environ['TMPDIR'])"
+    done = run("xprof-tags", "run", *flags, "--", sys.executable, "-c", script, TMPDIR=tmp_path)
+    assert f"TMPDIR is {tmp_path}\n" in done.stdout
 
 
 @pytest.mark.nsys
@@ -113,12 +116,17 @@ def test_a_trigger_of_the_users_that_never_fires(launch):
 
 
 @pytest.mark.nsys
-@pytest.mark.parametrize("until_exit", [False, True])
-def test_a_rank_that_nsys_cuts_short_is_named_and_until_exit_keeps_it(launch, until_exit):
-    done = launch("nsys", "staggered_ranks", "--steps", "1:3", *["--until-exit"] * until_exit)
-    assert ("window of rank 1. Its capture ends when the first" in done.stderr) == (not until_exit)
-    assert (FROM_THE_TRACE in done.stderr) == (not until_exit)
+@pytest.mark.parametrize(
+    ("lag", "options", "is_cut"),
+    [("short", [], False), ("endless", [], True), ("endless", ["--until-exit"], False)],
+)
+def test_nsys_waits_for_a_slower_rank_and_one_that_it_cuts_short_is_named(
+    launch, lag, options, is_cut
+):
+    done = launch("nsys", "staggered_ranks", "--steps", "1:3", *options, STAGGERED_LAG=lag)
+    assert ("window of rank 1. Its capture had ended" in done.stderr) == is_cut
+    assert (FROM_THE_TRACE in done.stderr) == is_cut
     report, from_nsys = analysis.load("xprof_out"), analysis.load(Path().glob("*/*/*.sqlite"))
     assert counts(report, rank=0) == counts(report, rank=1) == {"data": 2, "work": 2}
-    assert [rank["cut_short"] for rank in from_nsys["ranks"]] == [False, not until_exit]
+    assert [rank["cut_short"] for rank in from_nsys["ranks"]] == [False, is_cut]
     assert all(tag["total_ns"] < 60e9 for tag in from_nsys["tags"])

@@ -5,6 +5,8 @@ from __future__ import annotations
 #: The NVTX domain, and the trace category, of the library's own events below.
 DOMAIN = "xprof_tags"
 WINDOW = "window"
+#: Around the window, under `run`: the range that starts and stops nsys.
+CAPTURE = "capture"
 STEP = "step"
 MACHINE = "xprof_tags machine"  # says how fast and how busy the machine was
 MEASUREMENT = "xprof_tags measurement"  # adds values to a range that has ended

@@ -1,4 +1,4 @@
-"""A file in which a job tells `xprof-tags run` what happened, to explain an empty capture."""
+"""A file in which a job's processes tell `xprof-tags run`, and each other, what has happened."""
 
 from __future__ import annotations
 
@@ -15,6 +15,12 @@ ON, OPENED, FORKED = "on", "opened", "forked"
 #: step was found or was reported by the script.
 STARTED, NO_LIBRARY = "started", "no-library"
 WATCHING, SAW_LAYER, FOUND_STEP = "watching", "saw-layer", "found-step"
+#: These two have a pid in place of the rank: a process reports steps, and its window has closed.
+STEPPING, CLOSED = "stepping", "closed"
+
+#: `run` sets this variable if its nsys doesn't wait for the CUDA profiler. The value says whether
+#: nsys stops after the first window.
+NSYS_VARIABLE, NSYS_STOPS, NSYS_GOES_ON = "_XPROF_TAGS_NSYS", "stops", "goes-on"
 
 
 class Journal(NamedTuple):
@@ -24,6 +30,8 @@ class Journal(NamedTuple):
     forked: bool
     #: Every event that any process noted.
     events: frozenset[str] = frozenset()
+    #: The pids of the processes that report steps, and whose first window hasn't closed.
+    yet_to_close: frozenset[int] = frozenset()
 
 
 def note(event: str, rank: int = 0) -> bool:
@@ -42,4 +50,6 @@ def read(path: str) -> Journal:
             event, _, rank = line.strip().partition(" ")
             if rank.isdecimal():  # A full disk can cut a line short.
                 ranks.setdefault(event, set()).add(int(rank))
-    return Journal(ON in ranks, ranks.get(OPENED, set()), FORKED in ranks, frozenset(ranks))
+    yet_to_close = frozenset(ranks.get(STEPPING, set()) - ranks.get(CLOSED, set()))
+    opened = ranks.get(OPENED, set())
+    return Journal(ON in ranks, opened, FORKED in ranks, frozenset(ranks), yet_to_close)

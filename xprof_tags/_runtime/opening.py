@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from functools import partial
 
@@ -55,4 +56,5 @@ def cuda_profiler_rule(window: Window, *, script_starts_it: bool) -> StartRule:
     if window.opened_by_range and window.last_step is None:
         # A range may come before the script has chosen its GPU, or before its own start.
         return StartRule.ONCE_CUDA_IS_UP if window.settings.enabled else StartRule.NOT_YET
-    return StartRule.AT_ONCE if environment.tool_attached() else StartRule.ONCE_CUDA_IS_UP
+    tool_may_wait = environment.tool_attached() and run_journal.NSYS_VARIABLE not in os.environ
+    return StartRule.AT_ONCE if tool_may_wait else StartRule.ONCE_CUDA_IS_UP

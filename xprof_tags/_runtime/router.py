@@ -15,7 +15,7 @@ from xprof_tags._base import environment, locking, log, names, run_journal, stac
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._nvtx.emitter import do_nothing
-from xprof_tags._runtime import closing, device, opening, range_cache, workers
+from xprof_tags._runtime import closing, device, nsys_trigger, opening, range_cache, workers
 from xprof_tags._runtime.device import StartRule
 from xprof_tags._runtime.ranges import Color, DeferredRange, LiveRange, LiveTag, Range
 from xprof_tags._runtime.session import Listener, Session
@@ -275,6 +275,8 @@ class Router:
             self._begin_step_on_request(window, number, transition)
         else:
             self._change(transition)
+        if window.state is not State.EXCLUDED:
+            nsys_trigger.announce(os.getpid())
         return window.step
 
     def end_step(self, window: Window, step: Step | None, *, discard: bool = False) -> None:

@@ -11,7 +11,7 @@ from xprof_tags._base import environment, locking, log, names, stack
 from xprof_tags._base.names import Tag
 from xprof_tags._nvtx.emitter import Call, do_nothing
 from xprof_tags._nvtx.emitters import Emitters
-from xprof_tags._runtime import device
+from xprof_tags._runtime import device, nsys_trigger
 from xprof_tags._runtime.device import CudaProfiler, StartRule
 from xprof_tags._runtime.failure import FailureFinder
 from xprof_tags._runtime.window import Step
@@ -56,6 +56,7 @@ class Session:
         self._step_to_join: Step | None = None
         self._end_step_range: Call = do_nothing
         self._end_window_range: Call = do_nothing
+        self._end_nsys_trigger: Call = do_nothing
         self._cuda_profiler = CudaProfiler()
         self.failures = FailureFinder()
         self._has_failed = False
@@ -73,6 +74,7 @@ class Session:
         if self._in_worker:
             emitters.own_mark(names.WORKER, self._rank)
         else:
+            self._end_nsys_trigger = nsys_trigger.start(emitters, self._rank)
             self._end_window_range = emitters.start_own_range(names.WINDOW, self._rank, self._rank)
         self.recorder = recorders.start(settings, context)
         self._note_sync()
@@ -281,6 +283,7 @@ class Session:
                     self.recorder.close(self._open_ranges())
                 self._end_window_range()
                 self._cuda_profiler.stop()
+                self._end_nsys_trigger()
 
     def _wait_for_last_kernels(self) -> None:
         backend = self.emitters.backend

@@ -1,4 +1,7 @@
-"""Starts two ranks. Rank 0 opens its window first, and closes it while rank 1 is inside its own."""
+"""Starts two ranks. Rank 0 opens its window first, and closes it while rank 1 is inside its own.
+
+With STAGGERED_LAG=short, rank 1 goes on after 3 seconds. Otherwise it waits until rank 0 is done.
+"""
 
 import os
 import subprocess
@@ -10,7 +13,9 @@ import xprof_tags
 
 
 def wait_for(name):
-    while not Path(name).exists():
+    is_short = name == "0 is done" and os.environ["STAGGERED_LAG"] == "short"
+    deadline = time.monotonic() + (3 if is_short else 600)
+    while not Path(name).exists() and time.monotonic() < deadline:
         time.sleep(0.01)
 
 

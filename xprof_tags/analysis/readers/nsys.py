@@ -236,6 +236,8 @@ class _ExportReader:
             builder.metadata["worker"] = True
         elif name == names.EMPTY_FETCH:
             builder.empty_fetches.append(int(start))
+        elif name == names.CAPTURE:
+            pass  # It only starts and stops nsys, and other ranks' may not have ended by then.
         elif not start <= end <= self._capture_end:
             builder.metadata["cut_short"] = True
             if name == names.WINDOW and start <= self._capture_end:

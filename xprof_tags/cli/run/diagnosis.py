@@ -18,11 +18,6 @@ from xprof_tags.cli.run.plan import Plan
 _NSYS_SUFFIXES = (".sqlite", ".nsys-rep", ".qdstrm")
 #: Only the job knows whether its Python lacks the nvtx package or has one that is too old.
 _SEE_WARNING = "If the job printed a warning about NVTX, that gives the cause and the fix."
-#: Seen with every pair of the releases 2022.4, 2024.3 and 2026.1.
-_OTHER_RELEASE = (
-    "nsys loses its events if another release of nsys finishes meanwhile in the same temporary "
-    "folder. Give each release its own TMPDIR, and run the job again."
-)
 
 
 def explain(plan: Plan, outcome: Outcome, summary: Summary | None) -> Iterator[str]:
@@ -165,19 +160,16 @@ def _why_no_nvtx(nsys: NsysCommand, outcome: Outcome) -> str:
     if outcome.exit_code > 128:
         return "It can lose the events of a process that a signal ends."
     if nsys.waits_for_window:  # The capture exists, so the job's NVTX calls did reach nsys.
-        return f"It saw the window open. {_OTHER_RELEASE}"
-    return f"{_SEE_WARNING} Otherwise, {_OTHER_RELEASE}"
+        return "It saw the window open, and then lost the events. Run the job again."
+    return _SEE_WARNING
 
 
 def _why_incomplete(nsys: NsysCommand, outcome: Outcome, whole: set[int]) -> str:
     if nsys.stops_after_window and whole:
-        return "Its capture ends when the first window closes. Use --until-exit to record them all."
+        return "Its capture had ended, as another rank was far ahead. Use --until-exit."
     if outcome.exit_code:
         return "It can lose the last events of a process that doesn't exit normally."
-    return (
-        f"Flags such as --capture-range and --duration limit its capture. {_SEE_WARNING} "
-        f"Otherwise, {_OTHER_RELEASE}"
-    )
+    return f"Flags such as --capture-range and --duration limit its capture. {_SEE_WARNING}"
 
 
 def _is_unconverted_stream(file: Path) -> bool:

@@ -12,6 +12,7 @@ import pickle
 import select
 import signal
 import socket
+import stat
 import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
@@ -45,6 +46,7 @@ class NsysSession(ExitStack):
         return self
 
     def _start(self) -> None:
+        for_nsys = self._initial_environment | _own_temporary_folder(self._command)
         self._log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._socket, placeholders_end = socket.socketpair()
         self.enter_context(self._socket)
@@ -56,7 +58,7 @@ class NsysSession(ExitStack):
             # placeholder exits, and nsys finishes in good order.
             self._nsys = subprocess.Popen(
                 [*self._command.arguments, *programs.command("placeholder"), str(descriptor)],
-                env=self._initial_environment,
+                env=for_nsys,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -76,6 +78,9 @@ class NsysSession(ExitStack):
             if passed_on := " ".join(self._command.user_flags):
                 advice = f"Check `{passed_on}`, which `run` doesn't know and so passed on to nsys."
             raise ConfigError(f"nsys could not start the job ({self._last_words()}). {advice}")
+        self.environment.pop(b"TMPDIR", None)
+        if (jobs_own := self._initial_environment.get("TMPDIR")) is not None:
+            self.environment[b"TMPDIR"] = os.fsencode(jobs_own)
 
     def _finish(self) -> None:
         with suppress(OSError):
@@ -105,7 +110,7 @@ class NsysSession(ExitStack):
         ignored = [int(n) for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
         with SignalForwarder() as forwarder:
             socket.send_fds(self._socket, [b"."], [0, 1, 2])
-            self._socket.sendall(pickle.dumps((words, ignored)))
+            self._socket.sendall(pickle.dumps((words, self.environment, ignored)))
             pid = self._receive(default=OSError(0, "nsys ended before it could start"))
             if isinstance(pid, OSError):
                 raise pid
@@ -115,6 +120,24 @@ class NsysSession(ExitStack):
                 return int(self._receive(default=-signal.SIGKILL))
             finally:
                 signal.signal(signal.SIGTSTP, previous)
+
+
+def _own_temporary_folder(command: NsysCommand) -> dict[str, str]:
+    """A TMPDIR for this release of nsys alone, unless someone else has taken its name.
+
+    When a release's last session ends, it deletes the files of every session in its TMPDIR, also
+    those of other releases. A folder for each run won't do: sessions of 2022.4 that start together
+    hang unless they share a lock.
+    """
+    year, release = command.version
+    folder = os.path.join(tempfile.gettempdir(), f"xprof_tags-{os.getuid()}-nsys-{year}.{release}")
+    with suppress(OSError):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        status = os.lstat(folder)
+        is_ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+        if is_ours and "--run-as" not in command.flags:
+            return {"TMPDIR": folder}
+    return {}
 
 
 def _suspend_with(job_pid: int) -> None:

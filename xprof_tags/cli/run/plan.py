@@ -100,6 +100,7 @@ def make_plan(
     if auto_tag := auto_tag or settings.auto_tag:
         values["auto_tag"] = 1
     environment = {config.VARIABLES[key]: str(value) for key, value in values.items()}
+    environment |= nsys.job_environment if nsys else {}
     if auto_tag:
         environment["PYTHONPATH"] = auto.python_path()
         notes += auto.warnings_for(command)

@@ -1,9 +1,9 @@
 """The program that nsys starts in place of the job. nsys records until it exits.
 
 Usage: placeholder.py SOCKET_DESCRIPTOR. It sends its environment to `run`, and waits for the
-socket to close. Instead of closing it, `run` may send the job's standard streams, its command and
-the signals that it should ignore. The placeholder then runs the job, and sends back its pid and
-later its exit status. Messages are pickles.
+socket to close. Instead of closing it, `run` may send the job's standard streams, its command, its
+environment and the signals that it should ignore. The placeholder then runs the job, and sends back
+its pid and later its exit status. Messages are pickles.
 """
 
 import os
@@ -19,7 +19,9 @@ def main(link: socket.socket) -> None:
     link.sendall(pickle.dumps(dict(os.environb)))
     streams = socket.recv_fds(link, 1, 3)[1]
     if streams:
-        command, ignored_signals = pickle.load(link.makefile("rb"))
+        command, environment, ignored_signals = pickle.load(link.makefile("rb"))
+        os.environb.clear()
+        os.environb.update(environment)
         # nsys resets some ignored signals, such as SIGQUIT. Ignore them again, so the job does too.
         for number in ignored_signals:
             signal.signal(number, signal.SIG_IGN)
