@@ -121,6 +121,15 @@ def install_as_a_user(session):
     session.run("pytest", "-q", "-m", "install", *session.posargs, env=env)
 
 
+@nox.session(name="torch-oldest")
+def oldest_torch(session):
+    """The tests that depend on torch's internals, on the oldest release that is supported."""
+    install(session, "-e", ".[test]", "torch==2.4.0")
+    folders = [f"tests/{name}" for name in ("_annotate", "_base", "backends", "recorders")]
+    options = ["-q", "-m", "(contract or torch) and not (nsys or gpu)", *folders, *session.posargs]
+    session.run("pytest", *options, env={"XPROF_TAGS_TEST_REQUIRE": "torch"})
+
+
 def framework_session(build):
     backend, packages = BUILDS[build]
 

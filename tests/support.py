@@ -27,6 +27,7 @@ NSYS_FLAGS = ["profile", "-s", "none", "--cpuctxsw=none", "-f", "true"]
 NEEDS_CUDA_BUILD = "needs a CUDA build of a framework, as in `nox -s torch-cuda`"
 NEEDS_GPU = "needs a GPU"
 NSYS_LOST_THE_PROCESS = "nsys lost the process's events. Did another release of nsys run meanwhile?"
+OLD_TORCH = "an older torch can't do this"
 OTHER_BACKEND = "doesn't apply to this backend"
 
 
@@ -297,3 +298,10 @@ def _trace_lines(folder):
     files = sorted(Path(folder).rglob("*.trace.json"))
     lines = [line for file in files for line in file.read_text().splitlines()]
     return [json.loads(line.removesuffix(",")) for line in lines if line.startswith("{")]
+
+
+def is_old_torch():
+    """Whether this is a release with the limits that the docs give for torch 2.4 and 2.8."""
+    import torch
+
+    return torch.__version__ < "2.9"

@@ -8,7 +8,7 @@ import pytest
 
 import xprof_tags
 from kits import same
-from support import depth, job, paths
+from support import OLD_TORCH, depth, is_old_torch, job, paths
 from xprof_tags import Profiler, annotate, annotate_layers
 
 
@@ -222,6 +222,8 @@ def test_the_transformers_fast_path_and_scripted_parts_stay(ranges):
 @pytest.mark.torch
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_model_that_fsdp2_has_sharded_can_be_sliced(when):
+    if is_old_torch():
+        pytest.skip(OLD_TORCH)  # Its FSDP2 needs a GPU.
     assert job("annotate/sharded_slice", when).stdout.split() == ["4", "1", "1"]
 
 

@@ -5,8 +5,10 @@ import pytest
 from support import (
     JOBS,
     NEEDS_CUDA_BUILD,
+    OLD_TORCH,
     OTHER_BACKEND,
     REQUIRED,
+    is_old_torch,
     job,
     nsys_events,
     paths,
@@ -48,6 +50,8 @@ def test_ported_calls_under_nsys(backend, tmp_path, program, expected):
     "framework", [pytest.param(n, marks=getattr(pytest.mark, n)) for n in ("torch", "paddle")]
 )
 def test_ported_calls_are_compiled_with_no_break_and_no_recompile(framework):
+    if framework == "torch" and is_old_torch():
+        pytest.skip(OLD_TORCH)
     assert job("compat/compiled_calls", framework).returncode == 0
     assert timeline(trace_events()) == ["<window>", "<step 2>", "around", "<step 3>", "around"]
 

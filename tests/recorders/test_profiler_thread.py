@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import counts, job, rows
+from support import OLD_TORCH, counts, is_old_torch, job, rows
 from xprof_tags import Profiler, analysis
 
 
@@ -37,6 +37,8 @@ def test_a_window_that_the_training_thread_never_enters_is_explained(profilable,
     "case", ["theirs_starts_on_another_thread", "theirs_runs_while_the_trainer_waits"]
 )
 def test_the_programs_own_profiler_may_start_on_another_thread(profilable, backend, case):
+    if backend == "torch" and "waits" in case and is_old_torch():
+        pytest.skip(OLD_TORCH)
     errors = job("recorders/other_threads", backend, case).stderr
     assert errors.count("the program has started its own profiler") == 1
     events = json.loads(Path("theirs.json").read_text().replace("[\n,", "["))["traceEvents"]

@@ -58,7 +58,7 @@ def annotate_layers(
         log.warn_once(
             "backward",
             "This framework has no hook for a layer's backward pass, so layers get forward "
-            "ranges only. backward=True works on PyTorch 2.3 and later.",
+            "ranges only. backward=True works on PyTorch.",
         )
     model_name = type(model).__name__ if model_name is None else model_name
     layers = []

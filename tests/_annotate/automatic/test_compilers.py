@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loops import STEP, MXNet, steps
-from support import NEEDS_GPU, job
+from support import NEEDS_GPU, is_old_torch, job
 
 
 def printed(*arguments):
@@ -20,7 +20,9 @@ def test_torch_compile():
         assert auto[case]["weights"] == expected["weights"], case
     assert auto["compiled_model"]["outline"] == steps(STEP, 2, 4)
     assert auto["compiled_in_place"]["outline"] == steps(STEP, 2, 4)
-    assert auto["compiled_step"]["outline"] == steps("data backward optimizer", 2, 4)
+    # An older Dynamo compiles such a model apart from the step, so that its call is seen.
+    phases = STEP if is_old_torch() else "data backward optimizer"
+    assert auto["compiled_step"]["outline"] == steps(phases, 2, 4)
 
 
 @pytest.mark.paddle

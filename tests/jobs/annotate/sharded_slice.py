@@ -4,7 +4,7 @@ import sys
 
 import torch
 from torch import distributed, nn
-from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed.fsdp import fully_shard
 
 import xprof_tags
 

@@ -15,8 +15,8 @@ import xprof_tags
 from xprof_tags.compat import monai
 
 torch._dynamo.config.error_on_recompile = True
-# An older Dynamo ignores a class's `__new__`, and breaks the graph as it would for MONAI's Range.
-HONOURS_NEW = torch.__version__ >= "2.7"
+# An older Dynamo breaks the graph at a ported range, and compiles again for any new int argument.
+IS_OLD = torch.__version__ < "2.9"
 prof = xprof_tags.Profiler(enabled=sys.argv[1] == "on", start_step=2, stop_step=4)
 
 
@@ -52,7 +52,7 @@ def everything(x, step):
             x = function(x)
         prof.profile_tag_pop()
         prof.range_pop()
-    with monai.Range("h") if HONOURS_NEW else prof.range("h"):
+    with prof.range("h") if IS_OLD else monai.Range("h"):
         return net(x)
 
 
@@ -65,7 +65,7 @@ expected_whole, expected_parts = everything(x, -1), [part(x) for part in parts]
 for step in range(6):
     prof.profile_setup(step)
     with prof.range("around"):
-        output = whole(x, step)
+        output = whole(x, 2 if IS_OLD else step)
         assert torch.equal(output, expected_whole)
         for part, expected in zip(compiled, expected_parts, strict=True):
             assert torch.equal(part(x), expected)
