@@ -126,8 +126,9 @@ def oldest_torch(session):
     """The tests that depend on torch's internals, on the oldest release that is supported."""
     install(session, "-e", ".[test]", "torch==2.4.0")
     folders = [f"tests/{name}" for name in ("_annotate", "_base", "backends", "recorders")]
+    folders += ["--ignore", "tests/_annotate/automatic/test_trainers.py"]  # They need a later one.
     options = ["-q", "-m", "(contract or torch) and not (nsys or gpu)", *folders, *session.posargs]
-    session.run("pytest", *options, env={"XPROF_TAGS_TEST_REQUIRE": "torch"})
+    session.run("pytest", *options, env={"XPROF_TAGS_TEST_REQUIRE": "torch,hooks"})
 
 
 def framework_session(build):

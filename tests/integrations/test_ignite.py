@@ -1,6 +1,7 @@
 """The work of Ignite's engines, and of MONAI's trainers, gets the right tag or none."""
 
 import copy
+import pickle
 
 import pytest
 
@@ -109,6 +110,23 @@ def test_a_deep_copy_of_an_engine_runs_by_itself(ranges, said, order):
     assert (twin.state.iteration, engine.state.iteration) == (2, 0)
     assert (places(ranges), depth()) == ({"train": {"Iteration"}}, 0)
     assert not said()
+
+
+def pass_on(engine, batch):
+    return batch
+
+
+def test_an_engine_with_the_nvtx_handlers_can_be_pickled(ranges):
+    need("ignite")
+    from ignite.engine import Engine
+
+    from xprof_tags.integrations.ignite import MarkHandler, RangeHandler
+
+    engine = Engine(pass_on)
+    RangeHandler("Iteration").attach(engine)
+    MarkHandler("EXCEPTION_RAISED").attach(engine)
+    assert pickle.loads(pickle.dumps(engine)).run([1, 2]).output == 2
+    assert [record.name for record in ranges] == ["Iteration"] * 2
 
 
 def test_an_engine_inside_an_iteration_isnt_an_evaluation_and_a_failure_closes_all(ranges):

@@ -44,12 +44,20 @@ _EPOCH_END_EVENTS = (Events.EPOCH_COMPLETED, Events.TERMINATE_SINGLE_EPOCH, Even
 def _add_handler(engine: Any, event: Any, action: Callable[..., None], *arguments: object) -> None:
     """Call `action(*arguments)` whenever the engine fires `event`.
 
-    The handler is not a closure, so a deep copy of the engine gets one that acts on the copy.
+    The handler is not a closure, so a deep copy of the engine gets one that acts on the copy. It
+    doesn't take the engine, for which Ignite would store a weak reference that can't be pickled.
     """
-    engine.add_event_handler(event, functools.partial(_handle, action, arguments))
+    try:
+        engine.add_event_handler(event, functools.partial(_handle, action, arguments))
+    except ValueError:  # Ignite passes this event's handlers an exception, or `iter_counter`.
+        engine.add_event_handler(event, functools.partial(_handle_with_value, action, arguments))
 
 
-def _handle(action: Callable[..., None], arguments: Any, /, *args: Any, **kwargs: Any) -> None:
+def _handle(action: Callable[..., None], arguments: Any, /, **details: Any) -> None:
+    action(*arguments)
+
+
+def _handle_with_value(action: Callable[..., None], arguments: Any, iter_counter: object) -> None:
     action(*arguments)
 
 
