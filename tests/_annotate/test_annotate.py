@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import functools
+import gc
 import inspect
 import math
 import operator
@@ -136,7 +137,6 @@ def test_a_pickle_holds_the_plain_callable(name, protocol, pickler, ranges):
     stored = pickler.dumps(annotate(CALLABLES[name]()), protocol)
     assert b"xprof_tags" not in stored
     assert pickle.loads(stored)(4) == 8
-    assert not ranges
 
 
 def test_a_class_that_is_pickled_by_value_comes_out_plain(ranges):
@@ -164,9 +164,58 @@ def test_a_class_that_is_pickled_by_value_comes_out_plain(ranges):
     assert paths(ranges)[:2] == ["x.__call__", "x.items"]
     ranges.clear()
     check(Local())
-    loaded, items, (three,) = pickle.loads(stored)
+    loaded, items, (three,) = pickle.loads(stored)  # It overwrites the methods of the class.
     check(loaded)
-    assert (three(), list(items()), ranges) == (3, [1], [])
+    assert (three(), ranges) == (3, [])
+    assert (obj(0), list(items()), paths(ranges)[0]) == (1, [1], "x.__call__")
+
+
+def test_cloudpickle_stores_an_imported_function_by_its_name():
+    assert cloudpickle.loads(cloudpickle.dumps(annotate(copy.copy))) is copy.copy
+
+
+def test_a_method_that_dispatches_on_its_argument(ranges):
+    class ToFloat:
+        @functools.singledispatchmethod
+        def __call__(self, x):
+            return x
+
+        @__call__.register
+        def _(self, x: int):
+            return x / 255
+
+    assert (annotate(ToFloat(), "x")(255), ToFloat()(255), paths(ranges)) == (1, 1, ["x"])
+
+
+def test_a_local_class_is_freed_with_its_annotated_instances(ranges):
+    def make():
+        class Local(Scale):
+            def __call__(self, x):
+                return super().__call__(x)
+
+        return weakref.ref(type(annotate(Local())))
+
+    gone = make()
+    gc.collect()
+    assert gone() is None
+
+
+@pytest.mark.torch
+def test_a_layer_that_calls_itself_one_that_is_named_as_a_method_and_a_parametrized_one(ranges):
+    import torch
+
+    class Tree(torch.nn.Module):
+        def forward(self, depth):
+            return self(depth - 1) if depth else self.leaf(torch.ones(1))
+
+    tree = Tree()
+    tree.leaf = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(1, 1))
+    annotate(annotate(tree, "tree"), "leaf", methods="leaf")(1)
+    assert (paths(ranges)[-1], "leaf" in vars(tree)) == ("tree/tree/leaf", False)
+    gone = weakref.ref(tree.leaf)
+    del tree
+    gc.collect()
+    assert gone() is None
 
 
 def test_an_override_that_calls_its_base_class_has_one_range(ranges):
@@ -189,7 +238,7 @@ def test_methods_that_are_no_python_functions(ranges):
     queue = annotate(Queue(), "q", methods=["append", "cached"])
     twin = copy.copy(queue)
     twin.append(queue.cached())
-    Queue().cached.cache_clear()
+    queue.cached.cache_clear()
     assert (queue, twin, paths(ranges)) == ([], [1], ["q.cached", "q.append"])
 
 
@@ -209,7 +258,7 @@ def test_an_annotation_keeps_no_object_alive_and_passes_to_no_other(ranges):
 @pytest.mark.parametrize("turned_on", ["by a profiler", "in the environment", "after a fork"])
 def test_nothing_is_wrapped_until_profiling_is_on(turned_on):
     job("annotate/before_profiling", turned_on, ENABLE_PROFILE=int("environment" in turned_on))
-    assert "Flip" in rows(analysis.load("xprof_out"))
+    assert rows(analysis.load("xprof_out")).keys() == {"Flip", "Joiner"}
 
 
 @pytest.mark.torch

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from xprof_tags._annotate import functions
 from xprof_tags._annotate.functions import Function
 from xprof_tags._base import disguises, patching
 from xprof_tags._settings import registry
@@ -24,11 +25,13 @@ def install(
     which that is false. It is for a compiler that would translate the wrapper.
     """
     original, found = getattr(owner, name), vars(owner).get(name)
-    wrapper: Any = wrap(found.call if isinstance(found, _Conditional) else original)
+    is_method = isinstance(owner, type) and found is not None
+    inner = functions.calling(found) if is_method else original
+    wrapper: Any = wrap(inner)
     if not isinstance(owner, type | ModuleType) and type(original) is not FunctionType:
         wrapper = disguises.AsObject(wrapper, original)
     elif (place := _place_in_framework(owner, name)) is None:
-        wrapper = disguises.as_function(wrapper, original)
+        wrapper = disguises.as_function(wrapper, inner)
     else:  # A pickle only holds the name, so this saves a call.
         functools.update_wrapper(wrapper, original)
         wrapper.__module__, wrapper.__qualname__ = place
@@ -59,6 +62,3 @@ class _Conditional:
         if instance is not None and self._only_if(instance):
             return MethodType(self._wrapper, instance)
         return self._before.__get__(instance, owner)
-
-    def call(self, instance: object, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__get__(instance, type(instance))(*args, **kwargs)

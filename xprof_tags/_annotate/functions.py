@@ -96,14 +96,20 @@ def wrap_on_class(cls: Any, name: str, label: Label) -> Any:
     def call_inherited(self: object, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(super(cls, self), name)(*args, **kwargs)
 
-    def call_descriptor(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        bound = found.__get__(self, type(self)) if hasattr(type(found), "__get__") else found
-        return bound(*args, **kwargs)
-
     # A layer's `__call__` is looked up each time, as torch.fx and this library replace it.
     if name == "__call__" and name not in vars(cls) and hasattr(cls, "forward"):
         return wrap(call_inherited, label)
-    return wrap_method(cls, name, found if type(found) is FunctionType else call_descriptor, label)
+    return wrap_method(cls, name, calling(found), label)
+
+
+def calling(attribute: Any) -> Function:
+    """A function that takes an instance first, and calls this attribute of its class."""
+
+    def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        binds = hasattr(type(attribute), "__get__")
+        return (attribute.__get__(self, type(self)) if binds else attribute)(*args, **kwargs)
+
+    return attribute if type(attribute) is FunctionType else call
 
 
 def _wrap_plain(function: Function, router: Router, name: str, color: Color) -> Function:

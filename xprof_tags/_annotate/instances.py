@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import copyreg
 import os
+import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from xprof_tags._annotate import layer_calls, methods, table
@@ -22,7 +24,8 @@ from xprof_tags._runtime.router import ROUTER, Router
 _waiting: set[int] = set()
 #: Wrappers stay once they are on, as taking them off would make compilers compile again.
 _has_been_on = False
-_classes_followed: set[type] = set()
+#: For each class that has our reducer, the ids of its annotated instances, if it is a local class.
+_followed: dict[type, set[int]] = {}
 
 
 def annotate(obj: object, labels: Mapping[str, Label], replace: bool = True) -> None:
@@ -30,6 +33,9 @@ def annotate(obj: object, labels: Mapping[str, Label], replace: bool = True) -> 
     entry = table.of(obj)
     entry.methods = {**entry.methods, **labels} if replace else {**labels, **entry.methods}
     _note_change(obj)
+    # The program may keep such a method, as a loader's `collate_fn`, before profiling is on.
+    if not hasattr(type(obj), "forward") and not all(map(methods.is_special, labels)):
+        _wrap_or_warn(obj, entry)
 
 
 def tag_layer(layer: object, tag: LayerTag | None) -> None:
@@ -38,7 +44,7 @@ def tag_layer(layer: object, tag: LayerTag | None) -> None:
 
 
 def _note_change(obj: object) -> None:
-    _follow_copies(type(obj))
+    _follow_copies(obj)
     _waiting.add(id(obj))
     if _has_been_on:
         _wrap_waiting()
@@ -61,14 +67,18 @@ def _wrap_waiting() -> None:
     for key in list(_waiting):
         _waiting.discard(key)
         if (entry := table.by_id.get(key)) and (obj := entry.instance()) is not None:
-            try:
-                _wrap(obj, entry)
-            except Exception as error:
-                log.warn_once(
-                    f"annotate {type(obj).__name__}",
-                    f"The methods of a {type(obj).__name__} can't be wrapped ({log.cause(error)}), "
-                    "so it has no range. Annotate a function that calls it instead.",
-                )
+            _wrap_or_warn(obj, entry)
+
+
+def _wrap_or_warn(obj: object, entry: table.Annotations) -> None:
+    try:
+        _wrap(obj, entry)
+    except Exception as error:
+        log.warn_once(
+            f"annotate {type(obj).__name__}",
+            f"The methods of a {type(obj).__name__} can't be wrapped ({log.cause(error)}), so it "
+            "has no range. Annotate a function that calls it instead.",
+        )
 
 
 def _wrap(obj: object, entry: table.Annotations) -> None:
@@ -82,12 +92,30 @@ def _wrap(obj: object, entry: table.Annotations) -> None:
             methods.wrap(obj, name, label)
 
 
-def _follow_copies(cls: Any) -> None:
+def _follow_copies(obj: object) -> None:
     """Have `copy` and `multiprocessing` pass the annotations on. Other pickles don't get them."""
+    cls: Any = type(obj)
     # A reducer isn't told the protocol, which a class's own `__reduce_ex__` may go by.
-    if cls in _classes_followed or cls.__reduce_ex__ is not object.__reduce_ex__:
+    if hasattr(cls, "__deepcopy__") or cls.__reduce_ex__ is not object.__reduce_ex__:
         return
-    _classes_followed.add(cls)
+    if cls not in _followed:
+        _add_reducer(cls)
+    if "<locals>" in cls.__qualname__ and id(obj) not in _followed[cls]:
+        _followed[cls].add(id(obj))
+        with suppress(TypeError):
+            weakref.finalize(obj, _release_class, cls, id(obj))
+
+
+def _release_class(cls: type, instance_id: int) -> None:
+    """A reducer would keep alive a function's own class, and all that the class refers to."""
+    _followed[cls].discard(instance_id)
+    if not _followed[cls]:
+        del _followed[cls]
+        copyreg.dispatch_table.pop(cls, None)
+
+
+def _add_reducer(cls: type) -> None:
+    _followed[cls] = set()
     reduce_plainly = copyreg.dispatch_table.get(cls, lambda obj: obj.__reduce_ex__(2))
 
     def reduce(obj: Any) -> Any:
@@ -104,7 +132,7 @@ def _remake(
 ) -> object:
     obj = make(*arguments)
     # The object has no attributes yet. If a method is one of them, it will bring its own range.
-    if _has_been_on or ROUTER.is_or_would_be_on():
+    if _has_been_on or ROUTER.is_or_would_be_on() or not hasattr(type(obj), "forward"):
         labels = {name: label for name, label in labels.items() if hasattr(type(obj), name)}
     table.of(obj).layer_tag = tag
     annotate(obj, labels)

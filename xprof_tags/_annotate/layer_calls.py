@@ -51,7 +51,8 @@ def wrap_classes(cls: type, on_replica: OnReplica) -> None:
     for owner in owners:
         _wrapped_classes.add(owner)
         only_if = _is_tagged if hooks.compiler_reads_layer_class else None
-        class_patches.install(owner, "__call__", functools.partial(_wrap_call, hooks), only_if)
+        wrap = functools.partial(_wrap_call, hooks)
+        class_patches.install(owner, "__call__", wrap, only_if)
 
 
 def _is_tagged(layer: object) -> bool:
@@ -83,7 +84,7 @@ def _wrap_call(hooks: LoopHooks, original: Function) -> Function:
         return call_in_ranges(layer, *args, **kwargs)
 
     def call_in_ranges(layer: object, /, *args: Any, **kwargs: Any) -> Any:
-        calls = enter(layer)
+        calls = enter(layer, original)
         try:
             output = original(layer, *args, **kwargs)
         except BaseException as error:
@@ -102,11 +103,11 @@ def _watched(layer: object, function: Function) -> Function:
     return automatic.installation.as_layer_call(layer, function)
 
 
-def _enter(layer: object) -> list[_LayerCall]:
+def _enter(layer: object, method: Function) -> list[_LayerCall]:
     """Open a range for each of the layer's tags, but only one for each name."""
     outer = _innermost(_LayerCall)
-    if outer is not None and outer.layer is layer:  # An override has called its base class's.
-        return []
+    if outer is not None and outer.layer is layer and outer.method is not method:
+        return []  # An override has called its base class's method.
     entry = table.by_id[id(layer)]
     tags = [table.LayerTag(label, False)] if (label := entry.methods.get("__call__")) else []
     tags += [entry.layer_tag] if entry.layer_tag else []
@@ -114,6 +115,7 @@ def _enter(layer: object) -> list[_LayerCall]:
     for label, with_backward in {tag.label.name: tag for tag in tags}.values():
         if label.router.ensure_session() is not None:
             call = _LayerCallWithBackward(layer, label) if with_backward else _LayerCall(layer)
+            call.method = method
             calls.append(call)
             label.router.range(label.name, label.color).push(call)
     return calls
@@ -131,6 +133,9 @@ def _innermost(kind: type) -> Any:
 
 class _LayerCall(stack.HookOwner):
     """The owner of the range around one call of a layer."""
+
+    #: The `__call__` through which it came.
+    method: Function
 
     def __init__(self, layer: object) -> None:
         self.layer = layer

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import weakref
-from typing import Any
+from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
+from typing import Any, cast
 
 from xprof_tags._annotate import functions, table, wrappers
 from xprof_tags._annotate.functions import Function, Label
-from xprof_tags._base import compile_guard, disguises
+from xprof_tags._base import compile_guard, disguises, pickling
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-#: The dispatchers that are on classes, and the method that each has replaced.
-_originals: weakref.WeakKeyDictionary[Function, Function] = weakref.WeakKeyDictionary()
+_dispatchers: weakref.WeakSet[Function] = weakref.WeakSet()
 
 
 def is_mutable(cls: type) -> bool:
@@ -23,7 +24,7 @@ def can_wrap(obj: object, name: str) -> bool:
     if _is_on_class(obj, name):
         return is_mutable(type(obj))
     is_property = inspect.isdatadescriptor(_class_attribute(type(obj), name))
-    return hasattr(obj, "__dict__") and not (_is_special(name) or is_property)
+    return hasattr(obj, "__dict__") and not (is_special(name) or is_property)
 
 
 def wrap(obj: Any, name: str, label: Label) -> None:
@@ -38,13 +39,13 @@ def wrap(obj: Any, name: str, label: Label) -> None:
         vars(obj)[name] = wrappers.wrap_callable(method, label, replace=True, picklable=True)
 
 
-def _is_special(name: str) -> bool:
+def is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
 def _is_on_class(obj: object, name: str) -> bool:
     """Whether a call goes to a function of the class, with `obj` as its first argument."""
-    if name in getattr(obj, "__dict__", ()) and not _is_special(name):
+    if name in getattr(obj, "__dict__", ()) and not is_special(name):
         return False
     found = _class_attribute(type(obj), name)
     if isinstance(found, staticmethod | classmethod) or not hasattr(type(found), "__get__"):
@@ -59,11 +60,19 @@ def _class_attribute(cls: type, name: str) -> object:
 def _dispatch_on_class(cls: type, name: str) -> Function:
     """Make sure that the class has a dispatcher for this method, and return the original."""
     owner = next(base for base in cls.__mro__ if name in vars(base))
+    found = vars(owner)[name]
+    if isinstance(found, _DescriptorDispatcher):
+        return found.original
+    if not isinstance(found, FunctionType | MethodDescriptorType | WrapperDescriptorType):
+        setattr(
+            owner if is_mutable(owner) else cls, name, found := _DescriptorDispatcher(name, found)
+        )
+        return found.original
     # Others may have put their wrappers over ours.
-    original: Function = getattr(owner, name)
+    original: Function = found
     ours = inspect.unwrap(original, stop=_is_dispatcher)
     if _is_dispatcher(ours):
-        return _originals[ours]
+        return cast(Function, ours.__wrapped__)
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if compile_guard.compiling() or not args or (entry := table.by_id.get(id(args[0]))) is None:
@@ -73,10 +82,28 @@ def _dispatch_on_class(cls: type, name: str) -> Function:
         return (wrapper if wrapped is original else original)(*args, **kwargs)
 
     dispatcher = disguises.as_function(dispatch, original)
-    _originals[dispatcher] = original
+    _dispatchers.add(dispatcher)
     setattr(owner if is_mutable(owner) else cls, name, dispatcher)
     return original
 
 
 def _is_dispatcher(function: object) -> bool:
-    return inspect.isfunction(function) and function in _originals
+    return inspect.isfunction(function) and function in _dispatchers
+
+
+class _DescriptorDispatcher:
+    """For a method that binds in its own way, such as a cached or a dispatching one."""
+
+    def __init__(self, name: str, descriptor: Any) -> None:
+        self._name, self._descriptor = name, descriptor
+        self.original = functions.calling(descriptor)
+
+    def __get__(self, obj: object, owner: type | None = None) -> Any:
+        bound, entry = self._descriptor.__get__(obj, owner), table.by_id.get(id(obj))
+        wrapped, wrapper = (entry.wrappers if entry else {}).get(self._name, (None, bound))
+        if wrapped is not self.original or compile_guard.compiling():
+            return bound
+        return disguises.AsObject(functools.partial(wrapper, obj), bound)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce_to(self._descriptor)

@@ -55,6 +55,10 @@ def annotate(
         labels["__getitems__"] = label._replace(name=f"{label.name}.__getitems__")
     if recursive:
         _annotate_members(obj, router, color)
+    for method in chosen if methods is not None and not isinstance(obj, type) else ():
+        # A wrapper in the place of a child layer would hide it from the framework's tools.
+        if hasattr(type(child := getattr(obj, method)), "forward"):
+            instances.annotate(child, {"__call__": labels.pop(method)}, replace)
 
     if chosen == ("__call__",) and not _has_python_call(obj):
         return wrappers.wrap_callable(obj, label, replace, picklable=recursive)

@@ -23,7 +23,9 @@ class _Wrapper:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # Dynamo knows a built-in by its identity, and would refuse a second one.
-        return type(self) if isbuiltin(self._target) else self._target.__class__
+        if isbuiltin(self._target) or (pickling.is_for_cloudpickle() and not _is_importable(self)):
+            return type(self)
+        return self._target.__class__
 
     def __getattr__(self, name: str) -> Any:
         if name == "__deepcopy__":  # The target's would copy it without the range.

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import sys
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from types import FunctionType, SimpleNamespace
@@ -16,6 +18,7 @@ from typing import Any
 from xprof_tags._base import pickling
 
 Function = Callable[..., Any]
+_numbers = itertools.count()
 
 
 def as_function(wrapper: Function, original: Function) -> Function:
@@ -38,9 +41,6 @@ def as_function(wrapper: Function, original: Function) -> Function:
     function: Any = functools.update_wrapper(with_globals_of(original, chosen), original)
     with suppress(ValueError):  # `getfullargspec` reads this, and doesn't follow `__wrapped__`.
         function.__signature__ = inspect.signature(original)
-    if type(original) is not FunctionType:  # such as `cache_clear`, of `functools.cache`
-        public = [key for key in dir(original) if not key.startswith("_")]
-        vars(function).update({key: getattr(original, key) for key in public})
     return function  # type: ignore[no-any-return]
 
 
@@ -57,9 +57,13 @@ class _Target:
     def __init__(self, wrapper: Function, original: Function) -> None:
         self.function = wrapper
         self._original = original
+        self._key = f"_wrapper {next(_numbers)} of {getattr(original, '__qualname__', '')}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SimpleNamespace, (), {"function": self._original}
+        # Loading a class in the process that stored it overwrites the class's methods. They must
+        # find the wrapper again there, by means that any process has.
+        setattr(sys, self._key, self)
+        return getattr, (sys, self._key, SimpleNamespace(function=self._original))
 
 
 class AsObject:
@@ -71,6 +75,10 @@ class AsObject:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._wrapper(*args, **kwargs)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self) if pickling.is_for_cloudpickle() else self.__wrapped__.__class__
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

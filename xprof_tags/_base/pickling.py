@@ -23,6 +23,11 @@ def stays_in_program() -> bool:
     return sys._getframe(2).f_globals.get("__name__") in ("copy", "multiprocessing.reduction")
 
 
+def is_for_cloudpickle() -> bool:
+    """In `__class__`: whether cloudpickle asks. It skips the reducer of what seems a function."""
+    return "cloudpickle" in sys._getframe(2).f_globals.get("__name__", "")
+
+
 def reduce_to(value: object) -> tuple[Any, ...]:
     """What a reducer returns in order to be loaded as `value`."""
     return operator.getitem, ((value,), 0)

@@ -12,10 +12,17 @@ class Flip:
         return row[::-1]
 
 
+class Joiner:
+    def collate(self, rows):
+        return "".join(rows)
+
+
 def work():
-    return flip("ab")
+    return flip(collate(["a", "b"]))
 
 
+joiner = xprof_tags.annotate(Joiner(), methods="collate")
+collate = joiner.collate
 plain_call = Flip.__call__
 flip = copy.deepcopy(xprof_tags.annotate(Flip()))
 if sys.argv[1] == "in the environment":
