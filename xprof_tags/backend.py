@@ -198,6 +198,10 @@ class Backend:
         """Return this process's rank, if the framework knows it better than the environment."""
         return None
 
+    def world_size(self) -> int | None:
+        """Return the number of ranks, if the framework knows it. Otherwise the environment says."""
+        return None
+
     # Layers
 
     def children(self, layer: Any) -> Mapping[str, object] | None:

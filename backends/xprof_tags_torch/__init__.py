@@ -98,6 +98,9 @@ class TorchBackend(Backend):
             return int(torch.distributed.get_rank())
         return None
 
+    def world_size(self) -> int | None:
+        return None if self.rank() is None else int(torch.distributed.get_world_size())
+
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, torch.nn.Module) else None
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 #: The NVTX domain, and the trace category, of the library's own events below.
 DOMAIN = "xprof_tags"
+#: The format of the built-in trace, which is also the newest that this release reads.
+FORMAT = 1
 WINDOW = "window"
 #: Around the window, under `run`: the range that starts and stops nsys.
 CAPTURE = "capture"

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xprof_tags._base import log
+from xprof_tags._base import launch, log, names
 from xprof_tags._base.names import Tag
 from xprof_tags.backend import Backend, _reason
-from xprof_tags.recorders.files import WrittenFiles
+from xprof_tags.recorders.files import WrittenFiles, host
 
 
 class RecorderContext(NamedTuple):
@@ -19,6 +20,8 @@ class RecorderContext(NamedTuple):
     files: WrittenFiles
     backend: Backend
     rank: int
+    #: The header's keys that say which run this is a part of.
+    run: dict[str, object]
     #: The library's one lock. A recorder must make none of its own: see `_base.locking`.
     lock: threading.RLock
     #: The id of the thread that runs the training loop, as far as that is known.
@@ -27,6 +30,22 @@ class RecorderContext(NamedTuple):
     uses_gpu: Callable[[], bool]
     #: In a worker, a clock that stops when the parent's window closes. Otherwise None.
     worker_clock: Callable[[], int] | None = None
+
+    def header(self, offset: int) -> dict[str, object]:
+        """A trace's metadata. Adding `offset` to its times gives nanoseconds since the epoch."""
+        from xprof_tags._base import program_name
+
+        return {
+            "format": names.FORMAT,
+            "rank": self.rank,
+            "host": host(),
+            "backend": self.backend.name,
+            "worker": self.worker_clock is not None,
+            "epoch_offset_ns": offset,
+            "command": program_name.from_words(sys.orig_argv),
+            "process_token": launch.PROCESS_TOKEN,
+            **self.run,
+        }
 
 
 class OpenRange(NamedTuple):

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-
-FORMAT = 1
-#: Containers can repeat a host name and a pid. The report then tells their runs apart by this.
-_PROCESS_TOKEN = os.urandom(4).hex()
 
 
 class WrittenFiles:
@@ -37,22 +32,6 @@ def host() -> str:
     import socket  # Like the imports below, it would slow `import xprof_tags`.
 
     return socket.gethostname()
-
-
-def header(rank: int, backend: str, offset: int, *, worker: bool = False) -> dict[str, object]:
-    """A trace's metadata. Adding `offset` to its times gives nanoseconds since the epoch."""
-    from xprof_tags._base import program_name
-
-    return {
-        "format": FORMAT,
-        "rank": rank,
-        "host": host(),
-        "backend": backend,
-        "worker": worker,
-        "epoch_offset_ns": offset,
-        "command": program_name.from_words(sys.orig_argv),
-        "process_token": _PROCESS_TOKEN,
-    }
 
 
 def stem(rank: int, *, worker_of: str | None = None) -> str:

@@ -112,7 +112,7 @@ class FrameworkRecorder(BackendProfilerRecorder):
         context, thread_id = self.context, self.thread_id or 0
         times = (self._window_start, self._window_end or time.time_ns())
         window = AddedEvent("overlapping", names.WINDOW, names.DOMAIN, thread_id, *times, {})
-        header = files.header(context.rank, context.backend.name, offset=0)
+        header = context.header(offset=0)
         header |= {"thread": thread_id, "tags": sorted(self._tag_names)}
         with ExitStack() as cleanup:
             raw = None  # The profiler must stop even if there is no room for its file.

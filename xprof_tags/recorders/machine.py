@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from xprof_tags._base.stack import thread
 
 _SAMPLE_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
+#: Reading the helpers' times takes 30 microseconds for each. This holds it to 0.5% of the run.
+_READS_APART = 200
 #: Holds a thread's time on a CPU, its time in the run queue, and how often it has run.
 _SCHEDULER_FILE = "/proc/thread-self/schedstat"
 
@@ -42,11 +45,70 @@ def _read_cpu_times() -> _CpuTimes | None:
     return _CpuTimes(used / per_second, stolen / per_second, time.perf_counter()) if used else None
 
 
+class _HelperClock:
+    """Sums how long the other threads, and the child processes, ran and waited for a CPU.
+
+    A worker takes its figures with it when it exits, so they are read from time to time.
+    """
+
+    def __init__(self) -> None:
+        self._totals = {
+            f"{kind}_cores_{state}": 0
+            for kind in ("thread", "worker")
+            for state in ("used", "queued")
+        }
+        self._last: dict[str, tuple[int, int]] = {}
+        self._first_read_at = self._next_read_at = 0
+        self._training_thread = ""
+
+    def read_if_due(self) -> None:
+        if (began := time.perf_counter_ns()) >= self._next_read_at:
+            self._read()
+            self._first_read_at = self._first_read_at or began
+            self._next_read_at = began + (time.perf_counter_ns() - began) * _READS_APART
+
+    def figures(self) -> dict[str, float]:
+        """Each total as a number of cores, or nothing if the system doesn't tell."""
+        self._read()
+        wall = max(time.perf_counter_ns() - self._first_read_at, 1)
+        return {key: round(ns / wall, 4) for key, ns in self._totals.items() if self._last}
+
+    def _read(self) -> None:
+        current, pids = {}, [own_pid := str(os.getpid())]
+        for pid in pids:  # Each process adds its children.
+            kind = "thread" if pid == own_pid else "worker"
+            for thread_id, children, (cpu_ns, queue_ns) in _threads_of(pid):
+                pids += children
+                current[thread_id] = cpu_ns, queue_ns
+                if self._last and thread_id != self._training_thread:
+                    cpu_before_ns, queue_before_ns = self._last.get(thread_id, (0, 0))
+                    self._totals[f"{kind}_cores_used"] += max(cpu_ns - cpu_before_ns, 0)
+                    self._totals[f"{kind}_cores_queued"] += max(queue_ns - queue_before_ns, 0)
+        if not self._last:
+            self._training_thread = str(thread.id)
+        self._last = current
+
+
+def _threads_of(pid: str) -> Iterator[tuple[str, list[str], tuple[int, int]]]:
+    """Each thread's id, its child processes, and its times on a CPU and in the run queue."""
+
+    def words(thread_id: str, name: str) -> list[str]:
+        with open(f"/proc/{pid}/task/{thread_id}/{name}") as file:
+            return file.read().split()
+
+    with suppress(OSError):  # The process has ended, or this isn't Linux.
+        for thread_id in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError, ValueError):
+                cpu_ns, queue_ns = map(int, words(thread_id, "schedstat")[:2])
+                yield thread_id, words(thread_id, "children"), (cpu_ns, queue_ns)
+
+
 class MachineGauge:
     """Measures the machine over one window."""
 
     def __init__(self) -> None:
         self._began = time.perf_counter_ns(), time.process_time_ns(), _preemptions()
+        self._helpers = _HelperClock()
         self._samples: deque[int] = deque(maxlen=1000)
         self._next_sample_at = 0
         self._cpu_times = _read_cpu_times()
@@ -59,6 +121,7 @@ class MachineGauge:
                 sum(range(300))
             self._samples.append(time.perf_counter_ns() - began)
             self._next_sample_at = began + _SAMPLE_EVERY_NS
+            self._helpers.read_if_due()
 
     def figures(self) -> dict[str, float] | None:
         """The values for the trace, or None if no step has ended."""
@@ -75,6 +138,7 @@ class MachineGauge:
             "probe_mean_ns": sum(whole) // len(whole),
             "cores_used": round((time.process_time_ns() - cpu) / wall, 3),
             "preemptions_per_s": round((_preemptions() - preemptions) * 1e9 / wall, 1),
+            **self._helpers.figures(),
         }
         if (first := self._cpu_times) and (last := _read_cpu_times()):
             seconds = last.read_at - first.read_at

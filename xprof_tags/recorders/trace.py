@@ -53,7 +53,7 @@ class TraceRecorder(Recorder):
         self._gauge = MachineGauge()
         self._scheduler = SchedulerClock()
         offset = time.time_ns() - time.perf_counter_ns()
-        self._header = files.header(context.rank, context.backend.name, offset, worker=in_worker)
+        self._header = context.header(offset)
         self._write("[\n" + self._metadata(names.DOMAIN, self._header))
         process_name = f"rank {context.rank} worker" if in_worker else f"rank {context.rank}"
         self._other_lines.append(self._metadata("process_name", {"name": process_name}))
