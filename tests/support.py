@@ -14,8 +14,9 @@ import pytest
 
 from xprof_tags import Profiler
 from xprof_tags._base import log, stack
+from xprof_tags._routing.router import ROUTER
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.windows import WINDOWS
 
 FRAMEWORKS = ("torch", "paddle", "mxnet")
 REQUIRED = set(os.environ.get("XPROF_TAGS_TEST_REQUIRE", "").split(","))
@@ -35,12 +36,15 @@ def reset():
     """Put the library back as it is after import."""
     closing.end_early(lambda session: True)
     stack.thread.stack.clear()
-    if ROUTER.window is not None:
-        ROUTER.close(ROUTER.window)
-    ROUTER.at_exit()
-    exit_handler_pid = ROUTER._exit_handler_pid
-    ROUTER.__init__()
-    ROUTER._exit_handler_pid = exit_handler_pid
+    if WINDOWS.current is not None:
+        WINDOWS.close(WINDOWS.current)
+    WINDOWS.at_exit()
+    ROUTER.follow_window()
+    exit_handler_pid = WINDOWS._exit_handler_pid
+    paths = WINDOWS.paths
+    WINDOWS.__init__()
+    paths.__dict__, WINDOWS.paths = WINDOWS.paths.__dict__, paths
+    WINDOWS._exit_handler_pid = exit_handler_pid
     log._warned_topics.clear()
 
 

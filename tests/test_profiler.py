@@ -12,7 +12,7 @@ import pytest
 import xprof_tags
 from support import counts, profiler_on, timeline, trace_events
 from xprof_tags import Profiler, analysis
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.windows import WINDOWS
 
 
 def test_steps_count_on_across_epochs_and_the_empty_fetch_counts_nowhere():
@@ -74,7 +74,7 @@ def test_the_implicit_profiler_is_made_at_first_use_not_at_decoration(monkeypatc
     decorated = xprof_tags.range("late")(lambda: 7)
     monkeypatch.setenv("ENABLE_PROFILE", "1")
     assert decorated() == 7
-    ROUTER.close(ROUTER.window)
+    WINDOWS.close(WINDOWS.current)
     assert timeline(trace_events()) == ["<window>", "late"]
 
 

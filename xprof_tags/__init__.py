@@ -12,13 +12,13 @@ from typing import TypeVar as _TypeVar
 from xprof_tags import _pickles, colors, testing  # noqa: F401
 from xprof_tags._annotate import automatic as _automatic
 from xprof_tags._annotate.layers import LayerTags as _LayerTags
+from xprof_tags._annotate.sources import Color as _Color
 from xprof_tags._base import compile_guard as _compile_guard
 from xprof_tags._profiler import Annotations as _Annotations
 from xprof_tags._profiler import Profiler
-from xprof_tags._runtime.range_cache import COLORED as _COLORED
-from xprof_tags._runtime.ranges import Color as _Color
-from xprof_tags._runtime.ranges import Range as _Range
-from xprof_tags._runtime.router import ROUTER as _ROUTER
+from xprof_tags._routing.ranges import Range as _Range
+from xprof_tags._routing.router import ROUTER as _ROUTER
+from xprof_tags._runtime.fast_paths import COLORED as _COLORED
 from xprof_tags._settings.config import ConfigError
 from xprof_tags.backend import Backend
 
@@ -40,8 +40,8 @@ __all__ = [
 ]
 
 _T = _TypeVar("_T")
-_current = _Annotations(_ROUTER)
-_automatic.start_if_environment_asks()
+_current, _paths = _Annotations(_ROUTER), _ROUTER.paths
+_automatic.start_if_environment_asks(_ROUTER)
 
 
 def range(name: object = None, color: _Color = None) -> _Range:
@@ -64,7 +64,9 @@ def range(name: object = None, color: _Color = None) -> _Range:
     # This repeats the method's cache lookup, as calling it would add a fifth to the cost.
     if _compile_guard.compiling():
         return _compile_guard.null_range(name)  # type: ignore[no-any-return]
-    cache = _ROUTER.ready_ranges if _ROUTER.may_record[0] else _ROUTER.idle_ranges
+    cache: dict[object, _Range] = (
+        _paths.ready_ranges if _paths.may_record[0] else _paths.idle_ranges
+    )
     try:
         return cache[name if color is None else (_COLORED, name, color)]
     except Exception:

@@ -17,8 +17,8 @@ from xprof_tags._annotate.old_pickles import (
 )
 from xprof_tags._annotate.wrappers import stand_in
 from xprof_tags._profiler import restore_profiler
-from xprof_tags._runtime.ranges import DeferredRange
-from xprof_tags._runtime.router import MUTE, ROUTER
+from xprof_tags._routing.ranges import DeferredRange
+from xprof_tags._routing.router import MUTE, ROUTER
 from xprof_tags._settings.config import ConfigError, Settings
 
 __all__ = [

@@ -11,15 +11,17 @@ from typing import Any, NoReturn, SupportsIndex, TypeVar, cast
 
 from xprof_tags._annotate import automatic, layers, objects
 from xprof_tags._annotate.layers import LayerTags
+from xprof_tags._annotate.sources import Color
 from xprof_tags._base import compile_guard, environment, log, stack
 from xprof_tags._base.pickling import stored_in_pickles
 from xprof_tags._base.stack import PUSHED, thread
+from xprof_tags._routing.ranges import Range
+from xprof_tags._routing.router import MUTE, ROUTER, Router
 from xprof_tags._runtime import closing, failure
-from xprof_tags._runtime.range_cache import COLORED
-from xprof_tags._runtime.ranges import Color, Range
-from xprof_tags._runtime.router import MUTE, ROUTER, Router
+from xprof_tags._runtime.fast_paths import COLORED
 from xprof_tags._runtime.session import Handle, Listener
 from xprof_tags._runtime.window import State, Step, Window, parse_step
+from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags._settings import config
 
 T = TypeVar("T")
@@ -52,15 +54,17 @@ class Annotations:
         """
         if compile_guard.compiling():
             return compile_guard.null_range(name)  # type: ignore[no-any-return]
-        router = self._router
-        cache = router.ready_ranges if router.may_record[0] else router.idle_ranges
+        paths = self._router.paths
+        cache: dict[object, Range] = (
+            paths.ready_ranges if paths.may_record[0] else paths.idle_ranges
+        )
         try:
             return cache[name if color is None else (COLORED, name, color)]
         except Exception:  # It isn't cached, or can't be hashed.
             pass
         if type(name) is FunctionType:  # `@range` without its brackets
-            return router.range(None, color)(name)  # type: ignore[return-value]
-        return router.range(name, color)
+            return self._router.range(None, color)(name)  # type: ignore[return-value]
+        return self._router.range(name, color)
 
     def range_push(self, name: object, color: Color = None) -> None:
         """Open a range on this thread, until `range_pop()`.
@@ -77,7 +81,7 @@ class Annotations:
         if compile_guard.compiling():
             return
         router = self._router
-        if not router.may_record[0]:
+        if not router.paths.may_record[0]:
             thread.stack.append(_UNRECORDED_PUSH)
         else:
             router.range(name, color).push(PUSHED)
@@ -294,11 +298,12 @@ class Profiler(Annotations):
                 **unknown,
             }
         )
-        window = ROUTER.make_window(settings, origins.get("backend", ""))
-        is_current = ROUTER.install(window)
+        window = WINDOWS.make(settings, origins.get("backend", ""))
+        is_current = WINDOWS.install(window)
         self._attach(ROUTER if is_current else MUTE, window)
         if is_current:
             _newest_installed = self
+            ROUTER.follow_window()
 
     def _attach(self, router: Router, window: Window) -> None:
         self._router = router
@@ -339,7 +344,11 @@ class Profiler(Annotations):
     def _begin_step(self, number: int) -> Step | None:
         window = self._window
         self._next_step = number + 1
-        if window.state is State.CLOSED and window.settings.enabled and ROUTER.window is not window:
+        if (
+            window.state is State.CLOSED
+            and window.settings.enabled
+            and WINDOWS.current is not window
+        ):
             log.warn_once(
                 "replaced",
                 "A step was reported to a Profiler that a newer one has replaced, so it moves no "
@@ -347,7 +356,9 @@ class Profiler(Annotations):
             )
         if automatic.installation is not None:
             automatic.installation.tagger.steps.leave_to_script(window)
-        return ROUTER.begin_step(window, number)
+        if (step := WINDOWS.begin_step(window, number)) is not None:
+            ROUTER.follow_window()
+        return step
 
     def end_step(self, *, discard: bool = False) -> None:
         """End the step now, so that what follows, such as validation, isn't a part of it.
@@ -361,7 +372,7 @@ class Profiler(Annotations):
             >>> prof.end_step()
         """
         if not compile_guard.compiling():
-            ROUTER.end_step(self._window, self._window.step, discard=discard)
+            WINDOWS.end_step(self._window, self._window.step, discard=discard)
 
     def profile_tag(self, step: SupportsIndex, msg: object, color: Color = None) -> Range:
         """Make the range `Iter-{step}-{msg}`.
@@ -384,13 +395,13 @@ class Profiler(Annotations):
         """
         if compile_guard.compiling():
             return compile_guard.null_range(step)  # type: ignore[no-any-return]
-        router = self._router
-        if router.may_record[0] or (router.follows_tags and step is not router.last_tag_step):
-            return router.profile_tag(step, msg, color)
+        paths = self._router.paths
+        if paths.may_record[0] or (paths.follows_tags and step is not paths.last_tag_step):
+            return self._router.profile_tag(step, msg, color)
         try:
-            return router.idle_ranges[msg if color is None else (COLORED, msg, color)]
+            return paths.idle_ranges[msg if color is None else (COLORED, msg, color)]  # type: ignore[no-any-return]
         except Exception:  # It isn't cached, or can't be hashed.
-            return router.idle_range(msg, color)
+            return self._router.idle_range(msg, color)
 
     def profile_tag_push(self, step: SupportsIndex, msg: object, color: Color = None) -> None:
         """Open the range of `profile_tag`, until `profile_tag_pop()`.
@@ -447,18 +458,20 @@ class Profiler(Annotations):
                         iterator = iter(iterable) if iterator is None else iterator
                         item = [next(iterator)]
                 except StopIteration:
-                    ROUTER.end_step(self._window, step, discard=True)
+                    WINDOWS.end_step(self._window, step, discard=True)
                     self._next_step = number
                     return
                 yield number, item.pop()  # Popped, so that no local variable keeps a batch alive.
                 number += 1
         except GeneratorExit:
             # An exception in the loop's body ends the step before anything else learns of it.
-            if (session := ROUTER.session) is not None and (loop := sys._getframe().f_back):
+            if (session := WINDOWS.sessions.current) is not None and (
+                loop := sys._getframe().f_back
+            ):
                 session.failures.note_loop_left(number, loop)
             raise
         finally:
-            ROUTER.end_step(self._window, step)
+            WINDOWS.end_step(self._window, step)
 
     def start(self) -> None:
         """Open the window now, until `stop()` or until the run reaches `stop_step`.
@@ -469,7 +482,8 @@ class Profiler(Annotations):
             >>> prof.stop()
         """
         if not compile_guard.compiling():
-            ROUTER.start(self._window)
+            WINDOWS.start(self._window)
+            ROUTER.follow_window()
 
     def stop(self) -> None:
         """Close the window, until `start()` or until a lower step begins a new pass.
@@ -480,7 +494,8 @@ class Profiler(Annotations):
             >>> prof.stop()
         """
         if not compile_guard.compiling():
-            ROUTER.stop(self._window)
+            WINDOWS.stop(self._window)
+            ROUTER.follow_window()
 
     def close(self) -> None:
         """End the ranges that are open, and finish the files.
@@ -494,7 +509,8 @@ class Profiler(Annotations):
         # In a `finally` or an `except`, the current exception is taken to be ending the run.
         error = sys.exc_info()[1]
         is_new = error is not None and failure.identity(error) != self._handled_error
-        ROUTER.close(self._window, error if is_new else None)
+        WINDOWS.close(self._window, error if is_new else None)
+        ROUTER.follow_window()
 
     def __enter__(self) -> Profiler:
         return self
@@ -519,7 +535,7 @@ class Profiler(Annotations):
             >>> xprof_tags.Profiler(enabled=False).active
             False
         """
-        if ROUTER.in_worker:
+        if WINDOWS.role.is_worker:
             return self._router.ensure_session() is not None
         return self._window.is_open_or_ready()
 
@@ -547,7 +563,7 @@ class Profiler(Annotations):
             >>> xprof_tags.Profiler(enabled=False).files
             []
         """
-        return ROUTER.files_of(self._window)
+        return WINDOWS.sessions.files_of(self._window)
 
     def describe(self) -> str:
         """Describe the window, and which hooks are live, have failed or are untried.
@@ -586,18 +602,20 @@ def listening(listener: Listener) -> Iterator[None]:
     newest = _newest_installed
     with ExitStack() as undo:
         undo.callback(_remember_if_current, newest)
-        is_current = newest is not None and newest._window is ROUTER.window
+        is_current = newest is not None and newest._window is WINDOWS.current
         if newest is not None and is_current and newest._window.settings.enabled is False:
             undo.callback(setattr, newest, "_router", newest._router)
             newest._router = MUTE
-        undo.enter_context(ROUTER.listening(listener))
+        undo.callback(ROUTER.follow_window)
+        undo.enter_context(WINDOWS.listening(listener))
+        ROUTER.follow_window()
         yield
 
 
 def _remember_if_current(profiler: Profiler | None) -> None:
     """A profiler that was made for the capture has given the window back."""
     global _newest_installed
-    if profiler is not None and profiler._window is ROUTER.window:
+    if profiler is not None and profiler._window is WINDOWS.current:
         _newest_installed = profiler
 
 
@@ -607,11 +625,12 @@ def restore_profiler(router: Router, settings: config.Settings) -> Profiler:
 
     The copy annotates for the current profiler. In a child process, it becomes the current one.
     """
-    window = ROUTER.window
+    window = WINDOWS.current
     if window is None or window.settings != settings:
-        if ROUTER.in_worker and router is ROUTER:
-            window = ROUTER.make_window(settings, "a pickled Profiler")
-            ROUTER.install(window)
+        if WINDOWS.role.is_worker and router is ROUTER:
+            window = WINDOWS.make(settings, "a pickled Profiler")
+            WINDOWS.install(window)
+            ROUTER.follow_window()
         else:
             window = Window(settings, on=False)
     profiler = Profiler.__new__(Profiler)

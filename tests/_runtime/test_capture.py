@@ -14,7 +14,7 @@ from support import counts, depth, trace_events
 from xprof_tags import Profiler, analysis
 from xprof_tags._runtime.capture import identity, protocol, responder
 from xprof_tags._runtime.capture.step_counter import StepCounter
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.windows import WINDOWS
 
 FOLDER = Path("xprof_out")
 REQUEST = FOLDER / ".xprof-request"
@@ -86,7 +86,7 @@ def test_each_request_is_served_once_in_a_folder_of_its_own(clock, said):
     job.prof.close()
     assert (steps_in(first), steps_in(second)) == ([5, 6, 7], [18, 19])
     assert {Path(path).parent.name for path in job.prof.files} == {first.name, second.name}
-    assert counts(analysis.load(FOLDER)) == {"work": 5}
+    assert counts(analysis.load(FOLDER)) == {"work": 2}  # Each capture is a run of its own.
     assert not analysis.load(first)["warnings"] + analysis.load(second)["warnings"]
     assert not said()
 
@@ -103,7 +103,7 @@ def test_a_waiting_job_looks_once_a_second_and_its_ranges_are_idle(clock, monkey
     assert [later - earlier for earlier, later in itertools.pairwise(looks)] == [1.0] * 9
     assert [path.stat().st_size for path in FOLDER.iterdir()] == [1024]
     assert (status()["step"], status()["step_s"]) == (640, 1 / 64)
-    assert not ROUTER.may_record[0]
+    assert not WINDOWS.paths.may_record[0]
 
 
 def test_the_start_and_the_end_fall_between_looks(clock):
@@ -343,7 +343,7 @@ def test_statuses_do_not_pile_up_and_other_users_can_read_them(clock):
     try:
         for _ in range(3):
             Job(clock).run(2)
-            ROUTER.at_exit()
+            WINDOWS.at_exit()
     finally:
         os.umask(umask)
     assert [path.stat().st_mode & 0o777 for path in FOLDER.iterdir()] == [0o644]

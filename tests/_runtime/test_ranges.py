@@ -18,8 +18,8 @@ from support import (
     trace_events,
 )
 from xprof_tags import Profiler, colors
-from xprof_tags._runtime.range_cache import CACHE_LIMIT
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.fast_paths import CACHE_LIMIT
+from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags.testing import capture
 
 
@@ -96,7 +96,7 @@ def test_caches_and_buffers_are_bounded(enabled):
     for number in range(30_000):
         with prof.range(f"{number}"), prof.range(f"{number}", "red"):
             pass
-    assert len(ROUTER.ready_ranges | ROUTER.idle_ranges) <= CACHE_LIMIT
+    assert len(WINDOWS.paths.ready_ranges | WINDOWS.paths.idle_ranges) <= CACHE_LIMIT
     assert len(gc.get_objects()) - before < 60_000
 
 

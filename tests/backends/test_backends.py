@@ -98,10 +98,10 @@ def test_auto_picks_a_plug_in_once_it_or_its_framework_is_imported(toy_plugin, m
 
 def test_a_plug_in_may_have_layers_and_a_profiler(toy_plugin, said):
     model = toy_plugin.Layer(head=toy_plugin.Layer())
-    with Profiler(enabled=True, backend="toy", record="trace,framework") as prof:
-        with prof.annotate_layers(model):
-            assert type(model.children["head"]) is toy_plugin.Layer
-            model()
+    prof = Profiler(enabled=True, backend="toy", record="trace,framework")
+    with prof, prof.annotate_layers(model):
+        assert type(model.children["head"]) is toy_plugin.Layer
+        model()
     assert timeline(trace_events()) == ["<window>", "Layer", "Layer/head"]
     (file,) = Path("xprof_out").glob("*.toy.json")
     assert {"Layer", "head"} < {e["name"] for e in json.loads(file.read_text())["traceEvents"]}

@@ -10,10 +10,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from xprof_tags._annotate.sources import Color, RangeSource
 from xprof_tags._base import compile_guard, disguises
 from xprof_tags._base.pickling import stored_in_pickles
-from xprof_tags._runtime.ranges import Color
-from xprof_tags._runtime.router import Router
 
 Function = Callable[..., Any]
 
@@ -22,7 +21,7 @@ Function = Callable[..., Any]
 class Label(NamedTuple):
     """What an annotated object needs in order to look up its range at each call."""
 
-    router: Router
+    router: RangeSource
     name: str
     color: int | None
 
@@ -112,11 +111,11 @@ def calling(attribute: Any) -> Function:
     return attribute if type(attribute) is FunctionType else call
 
 
-def _wrap_plain(function: Function, router: Router, name: str, color: Color) -> Function:
+def _wrap_plain(function: Function, router: RangeSource, name: str, color: Color) -> Function:
     guard = compile_guard
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if guard.compiling() or not router.may_record[0]:
+        if guard.compiling() or not router.paths.may_record[0]:
             return function(*args, **kwargs)
         with router.range(name, color):
             return function(*args, **kwargs)
@@ -124,7 +123,7 @@ def _wrap_plain(function: Function, router: Router, name: str, color: Color) -> 
     return disguises.with_globals_of(function, wrapper)
 
 
-def _wrap_coroutine(function: Function, router: Router, name: str, color: Color) -> Function:
+def _wrap_coroutine(function: Function, router: RangeSource, name: str, color: Color) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         handle = router.range(name, color).start()
         try:
@@ -136,7 +135,7 @@ def _wrap_coroutine(function: Function, router: Router, name: str, color: Color)
     return wrapper
 
 
-def _wrap_generator(function: Function, router: Router, name: str, color: Color) -> Function:
+def _wrap_generator(function: Function, router: RangeSource, name: str, color: Color) -> Function:
     """Each resumption gets its own range, so that the consumer's time isn't counted."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -161,7 +160,9 @@ def _wrap_generator(function: Function, router: Router, name: str, color: Color)
     return wrapper
 
 
-def _wrap_async_generator(function: Function, router: Router, name: str, color: Color) -> Function:
+def _wrap_async_generator(
+    function: Function, router: RangeSource, name: str, color: Color
+) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         generator = function(*args, **kwargs)
         resumption = _start_unknown_to_event_loop(generator)

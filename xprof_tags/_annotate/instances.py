@@ -18,7 +18,7 @@ from xprof_tags._annotate import layer_calls, methods, table
 from xprof_tags._annotate.functions import Label
 from xprof_tags._annotate.table import LayerTag
 from xprof_tags._base import log, pickling
-from xprof_tags._runtime.router import ROUTER, Router
+from xprof_tags._runtime.windows import WINDOWS
 
 #: The ids of the instances whose methods have yet to be wrapped.
 _waiting: set[int] = set()
@@ -51,14 +51,9 @@ def _note_change(obj: object) -> None:
 
 
 def wrap_if_profiling() -> None:
-    """Call this after annotating. With no profiler yet, the environment decides."""
-    if not _has_been_on and ROUTER.is_or_would_be_on():
+    """With no profiler yet, the environment decides."""
+    if _waiting and WINDOWS.is_or_would_be_on():
         _wrap_waiting()
-
-
-def _follow_router(router: Router) -> None:
-    if _waiting and router is ROUTER and (router.window or router.in_worker):
-        wrap_if_profiling()
 
 
 def _wrap_waiting() -> None:
@@ -132,7 +127,7 @@ def _remake(
 ) -> object:
     obj = make(*arguments)
     # The object has no attributes yet. If a method is one of them, it will bring its own range.
-    if _has_been_on or ROUTER.is_or_would_be_on() or not hasattr(type(obj), "forward"):
+    if _has_been_on or WINDOWS.is_or_would_be_on() or not hasattr(type(obj), "forward"):
         labels = {name: label for name, label in labels.items() if hasattr(type(obj), name)}
     table.of(obj).layer_tag = tag
     annotate(obj, labels)
@@ -146,6 +141,5 @@ def _inherit(replica: object, original: table.Annotations) -> None:
     entry.wrappers = dict(original.wrappers)
 
 
-Router.observers.append(_follow_router)
 if hasattr(os, "register_at_fork"):  # The parent may turn profiling on later.
-    os.register_at_fork(after_in_child=lambda: _follow_router(ROUTER))
+    os.register_at_fork(after_in_child=wrap_if_profiling)

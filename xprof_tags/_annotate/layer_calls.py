@@ -12,7 +12,7 @@ from xprof_tags._annotate.functions import Function, Label
 from xprof_tags._base import compile_guard, log, stack
 from xprof_tags._base.stack import OWNER, thread
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags._settings import registry
 from xprof_tags.backend import Backend, BackwardWatch, LayerHooks, LoopHooks
 
@@ -23,8 +23,8 @@ _hooks_by_class: weakref.WeakKeyDictionary[type, LayerHooks | None] = weakref.We
 
 def backend_of(layer: object) -> Backend | None:
     backends = registry.backends_in_use()
-    if ROUTER.window is not None and ROUTER.window.is_on:
-        backends.append(ROUTER.window.backend.preview().backend)
+    if WINDOWS.current is not None and WINDOWS.current.is_on:
+        backends.append(WINDOWS.current.backend.preview().backend)
     return next((backend for backend in backends if backend.children(layer) is not None), None)
 
 
@@ -79,7 +79,7 @@ def _wrap_call(hooks: LoopHooks, original: Function) -> Function:
             return original(layer, *args, **kwargs)
         if automatic.installation is not None:
             return watched(layer, call_in_ranges)(layer, *args, **kwargs)
-        if not ROUTER.may_record[0]:
+        if not WINDOWS.paths.may_record[0]:
             return original(layer, *args, **kwargs)
         return call_in_ranges(layer, *args, **kwargs)
 

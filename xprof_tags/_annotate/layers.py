@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from xprof_tags._annotate import instances, layer_calls
 from xprof_tags._annotate.functions import Label
+from xprof_tags._annotate.sources import RangeSource
 from xprof_tags._annotate.table import LayerTag
 from xprof_tags._base import log, names
 from xprof_tags._base.pickling import stored_in_pickles
-from xprof_tags._runtime.router import Router
 from xprof_tags.backend import Backend
 
 
@@ -43,7 +43,7 @@ class LayerTags:
 
 
 def annotate_layers(
-    model: object, router: Router, model_name: object, depth: int | None, backward: bool
+    model: object, router: RangeSource, model_name: object, depth: int | None, backward: bool
 ) -> LayerTags:
     if depth is not None and (type(depth) is not int or depth < 0):
         raise ValueError(f"depth must be None or a whole number, 0 or more, not {depth!r}.")

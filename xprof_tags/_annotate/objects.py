@@ -12,15 +12,14 @@ from xprof_tags import colors
 from xprof_tags._annotate import functions, instances, wrappers
 from xprof_tags._annotate import methods as instance_methods
 from xprof_tags._annotate.functions import Label
+from xprof_tags._annotate.sources import Color, RangeSource
 from xprof_tags._base import names
-from xprof_tags._runtime.ranges import Color, Range
-from xprof_tags._runtime.router import Router
 from xprof_tags._settings import registry
 
 
 def annotate(
     obj: Any,
-    router: Router,
+    router: RangeSource,
     name: object,
     color: Color,
     methods: str | Iterable[str] | None = None,
@@ -121,7 +120,7 @@ def _check_methods(obj: object, methods: str | Iterable[str]) -> tuple[str, ...]
     return chosen
 
 
-def _annotate_members(obj: Any, router: Router, color: Color) -> None:
+def _annotate_members(obj: Any, router: RangeSource, color: Color) -> None:
     """Annotate the members of a Sequential, or of any library's Compose."""
     if isinstance(getattr(obj, "transforms", None), list | tuple):
         members = annotate(obj.transforms, router, None, color, recursive=True)
@@ -131,6 +130,3 @@ def _annotate_members(obj: Any, router: Router, color: Color) -> None:
         for backend in registry.backends_in_use():
             for child in (backend.children(obj) or {}).values():
                 annotate(child, router, None, color, recursive=True)
-
-
-Range.annotate = annotate

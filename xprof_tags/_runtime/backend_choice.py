@@ -62,5 +62,12 @@ class BackendChoice:
         except Exception:
             return environment.rank()
 
+    def world_size(self) -> int | None:
+        try:
+            known = self.preview().backend.world_size()
+            return environment.world_size() if known is None else operator.index(known)
+        except Exception:
+            return environment.world_size()
+
     def forget(self) -> None:
         self._emitters = None

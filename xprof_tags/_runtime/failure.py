@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
@@ -85,3 +86,11 @@ def _name(tag: Tag) -> str:
 
 def _open_path() -> list[str]:
     return [_name(tag) for _, tag, _, _, _ in thread.stack if tag is not None]
+
+
+def uncaught_exception() -> BaseException | None:
+    """At exit: the exception that ended the program, if one did."""
+    # A prompt or a test runner also keeps the last exception that it showed.
+    traceback = getattr(sys, "last_traceback", None)
+    reached_the_top = traceback is not None and traceback.tb_frame.f_back is None
+    return sys.last_value if reached_the_top and not hasattr(sys, "ps1") else None

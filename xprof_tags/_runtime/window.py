@@ -26,10 +26,11 @@ from __future__ import annotations
 
 import enum
 import operator
+import os
 import threading
 from typing import Any, NamedTuple
 
-from xprof_tags._base import log, names
+from xprof_tags._base import launch, log, names
 from xprof_tags._base.stack import thread
 from xprof_tags._runtime.backend_choice import BackendChoice
 from xprof_tags._settings.config import Settings
@@ -90,6 +91,8 @@ class Window:
         self.backend = BackendChoice(settings.backend)
         self.files = WrittenFiles()
         start, stop = settings.start_step, settings.stop_step
+        #: Whether it was made from the environment, because no Profiler had made one.
+        self.is_default = False
         self.takes_requests = start == "request"
         self._start = STEP_LIMIT if isinstance(start, str) else start or -STEP_LIMIT
         self._stop = STEP_LIMIT if stop is None else stop
@@ -214,8 +217,9 @@ class Window:
         if self.is_on:
             self._reset(on=True)
 
-    def assume_main_thread_trains(self) -> None:
-        """For a window that no Profiler made: its first range may have come from any thread."""
+    def mark_as_default(self) -> None:
+        """Its first range may have come from any thread, so assume that the main one trains."""
+        self.is_default = True
         self.training_thread = threading.main_thread().native_id or thread.id
 
     def _open(self) -> None:
@@ -233,6 +237,18 @@ class Window:
             return True
         rank = self.backend.rank()
         return any(rank in span for span in self.settings.ranks)
+
+    def describe_run(self) -> dict[str, object]:
+        """What a report needs in order to put this window's files with those of the other ranks."""
+        # Each request of `xprof-tags capture` is a run of its own, with a folder of its own.
+        folder = self.capture and os.path.basename(self.capture.folder)
+        spans = self.settings.ranks
+        return {
+            "run_id": launch.short_id(folder) if folder else launch.run_id(),
+            "world_size": self.backend.world_size(),
+            "recorded_ranks": spans and [[span.start, span.stop] for span in spans],
+            "main_pid": os.getpid(),
+        }
 
     # Messages
 

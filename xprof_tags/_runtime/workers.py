@@ -43,13 +43,13 @@ class Plan(NamedTuple):
     rank: int
     #: It goes into the names of the worker's files, so that `Profiler.files` finds them.
     owner: str
+    run: dict[str, object]
 
     @classmethod
     def of(cls, window: Window) -> Plan:
         settings, rank = window.recording_settings, window.backend.rank()
-        return cls(
-            settings.record, settings.output_dir, settings.auto_color, rank, window.files.owner
-        )
+        owner, run = window.files.owner, window.describe_run()
+        return cls(settings.record, settings.output_dir, settings.auto_color, rank, owner, run)
 
     def settings(self) -> Settings:
         return Settings(record=self.record, output_dir=self.output_dir, auto_color=self.auto_color)
@@ -153,7 +153,7 @@ class WindowSubscriber:
                 self.plan = Plan(*json.loads(self.page[_PLAN : self.page.find(b"\n", _PLAN)]))
                 self.opening = opening
 
-    def may_be_trainer(self) -> bool:
+    def may_be_main(self) -> bool:
         """Whether a tag's step in this process is a training step, as in a rank from `mp.spawn`."""
         multiprocessing = sys.modules.get("multiprocessing")
         is_daemon = multiprocessing is not None and multiprocessing.current_process().daemon

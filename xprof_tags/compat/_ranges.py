@@ -9,10 +9,10 @@ from typing import Any, TypeVar, cast
 import xprof_tags
 from xprof_tags import colors
 from xprof_tags._annotate import functions, wrappers
+from xprof_tags._annotate.sources import Color
 from xprof_tags._base import compile_guard, log, names
 from xprof_tags._base.stack import thread
-from xprof_tags._runtime.ranges import Color
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._routing.router import ROUTER
 
 T = TypeVar("T")
 

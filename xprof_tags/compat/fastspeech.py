@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from xprof_tags._base import compile_guard
+from xprof_tags._routing.router import ROUTER
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
 from xprof_tags.compat import _ranges
 
 __all__ = ["Nvtx"]

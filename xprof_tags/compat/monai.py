@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import xprof_tags
 from xprof_tags._base import compile_guard
+from xprof_tags._routing.router import ROUTER
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
 from xprof_tags._settings import registry
 from xprof_tags.compat import _ranges
 

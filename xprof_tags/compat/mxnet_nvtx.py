@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import xprof_tags
 from xprof_tags import range_pop
-from xprof_tags._runtime.ranges import Color, Range
+from xprof_tags._annotate.sources import Color
+from xprof_tags._routing.ranges import Range
 from xprof_tags.colors import (
     BLUE,
     BLUE1,

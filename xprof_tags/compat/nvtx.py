@@ -11,8 +11,9 @@ from typing import Any, Literal, TypeVar
 import xprof_tags
 from xprof_tags._base import compile_guard, names
 from xprof_tags._base.stack import PUSHED
+from xprof_tags._routing.router import ROUTER
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags.compat import _nvtx_colors, _ranges
 
 __all__ = ["annotate", "end_range", "mark", "pop_range", "push_range", "start_range"]
@@ -172,7 +173,9 @@ def end_range(range_id: tuple[int, int] | None) -> None:
 
 def _color_if_recording(color: object) -> Any:
     """Translating a colour may import Matplotlib, which a job that isn't profiled can spare."""
-    return _nvtx_colors.translate(color) if color is not None and ROUTER.may_record[0] else None
+    return (
+        _nvtx_colors.translate(color) if color is not None and WINDOWS.paths.may_record[0] else None
+    )
 
 
 class _Domain:

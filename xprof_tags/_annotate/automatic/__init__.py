@@ -16,10 +16,12 @@ This module turns it on and off as the window changes. The others are imported o
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING
 
-from xprof_tags._runtime.router import ROUTER, Router
+from xprof_tags._annotate.sources import RangeSource
 from xprof_tags._runtime.window import State, Window
+from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags._settings import config
 
 if TYPE_CHECKING:
@@ -29,36 +31,36 @@ if TYPE_CHECKING:
 installation: Installation | None = None
 
 
-def start_if_environment_asks() -> None:
+def start_if_environment_asks(router: RangeSource) -> None:
     """Start before there is a profiler. The first step makes one from the environment.
 
     So a process that never trains, such as a launcher, has no window and writes no file.
     """
-    is_asked = os.environ.get(config.VARIABLES["auto_tag"]) and ROUTER.is_or_would_be_on()
+    is_asked = os.environ.get(config.VARIABLES["auto_tag"]) and WINDOWS.is_or_would_be_on()
     if is_asked and config.resolve({})[0].auto_tag:
-        _get_installation().turn_on()
+        _get_installation(router).turn_on()
 
 
-def _get_installation() -> Installation:
+def _get_installation(router: RangeSource) -> Installation:
     global installation
     if installation is None:
         from xprof_tags._annotate.automatic.installation import Installation
 
-        installation = Installation()
+        installation = Installation(router, partial(follow_window, router))
     return installation
 
 
-def _follow_window(router: Router) -> None:
-    window = router.window
-    if router is not ROUTER or window is None:
-        return
-    if not (window.settings.auto_tag and window.is_on):
-        if installation is not None:
-            installation.turn_off()
-    elif _may_still_record(window) or _is_restarting(window):
-        (installation or _get_installation()).turn_on()
-    elif installation is not None:
-        installation.turn_off(until_training=window.state is not State.EXCLUDED)
+def follow_window(router: RangeSource) -> None:
+    with WINDOWS.lock:
+        if (window := WINDOWS.current) is None:
+            return
+        if not (window.settings.auto_tag and window.is_on):
+            if installation is not None:
+                installation.turn_off()
+        elif _may_still_record(window) or _is_restarting(window):
+            _get_installation(router).turn_on()
+        elif installation is not None:
+            installation.turn_off(until_training=window.state is not State.EXCLUDED)
 
 
 def _may_still_record(window: Window) -> bool:
@@ -74,6 +76,3 @@ def _may_still_record(window: Window) -> bool:
 def _is_restarting(window: Window) -> bool:
     steps = installation.tagger.steps if installation else None
     return steps is not None and steps.has_followed(window) and steps.is_restarting
-
-
-Router.observers.append(_follow_window)

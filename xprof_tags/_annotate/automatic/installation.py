@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from xprof_tags._annotate import class_patches
 from xprof_tags._annotate.automatic.tagger import Tagger
 from xprof_tags._annotate.automatic.wrappers import Function, Wrappers
+from xprof_tags._annotate.sources import RangeSource
 from xprof_tags._base import log, run_journal
 from xprof_tags._base.import_hook import AfterImport
 from xprof_tags._settings import registry
@@ -94,8 +95,8 @@ def _is_being_imported(module: str) -> bool:
 class Installation:
     """Keeps the wrappers on every framework in use, also on one that is imported later."""
 
-    def __init__(self) -> None:
-        self.tagger = Tagger()
+    def __init__(self, router: RangeSource, after_step_begins: Callable[[], None]) -> None:
+        self.tagger = Tagger(router, after_step_begins)
         #: By backend name. It is None for a backend that can't be watched.
         self._frameworks: dict[str, _Framework | None] = {}
         self._import_hook: AfterImport | None = None

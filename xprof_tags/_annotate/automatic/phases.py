@@ -6,11 +6,12 @@ import re
 from functools import lru_cache
 
 from xprof_tags._annotate.automatic.step_finder import BACKWARD, DATA, EVALUATE, FORWARD, OPTIMIZER
+from xprof_tags._annotate.sources import RangeSource
 from xprof_tags._base import names
 from xprof_tags._base.names import Tag
 from xprof_tags._base.stack import OWNER, TAG, HookOwner, thread
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
+from xprof_tags._runtime.windows import WINDOWS
 
 #: Nothing is added inside a range that has one of these names.
 _PHASE_NAMES = {DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATE, "checkpoint"}
@@ -24,26 +25,27 @@ class Phase(HookOwner):
 
 
 class Phases:
-    def __init__(self) -> None:
+    def __init__(self, router: RangeSource) -> None:
+        self._router = router
         #: For each of the script's ranges, the one phase that was seen in it, or None for several.
         self._phase_in: dict[str, str | None] = {}
 
     def open(self, owner: Phase, name: str, *, script_reports_steps: bool) -> bool:
         """Returns whether a range was opened."""
-        if not ROUTER.may_record[0] or (session := ROUTER.ensure_session()) is None:
+        if not WINDOWS.paths.may_record[0] or (session := self._router.ensure_session()) is None:
             return False
         around = _script_ranges()
         if not _PHASE_NAMES.isdisjoint(around):
             return False
         if script_reports_steps:
             self._note_phase_in(around, name)
-            is_between_steps = ROUTER.window is None or ROUTER.window.step is None
+            is_between_steps = WINDOWS.current is None or WINDOWS.current.step is None
             if is_between_steps and name != EVALUATE:
                 return False
             if not all(map(self._holds_several_phases, around)):
                 return False
         session.set_repeat_check(_is_repeat)
-        ROUTER.range(name, None).push(owner)
+        self._router.range(name, None).push(owner)
         return True
 
     def note_new_step(self) -> None:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from xprof_tags._base import log, run_journal
-from xprof_tags._runtime.router import ROUTER
 from xprof_tags._runtime.window import State, Step, Window
+from xprof_tags._runtime.windows import WINDOWS
 
 #: How many steps are followed in full at the start of a run, and again just before the window.
 _STEPS_TO_LEARN_FROM = 3
 
 
 class StepReporter:
-    def __init__(self) -> None:
+    def __init__(self, after_step_begins: Callable[[], None]) -> None:
+        self._after_step_begins = after_step_begins
         self.forget()
 
     def forget(self, window: Window | None = None) -> None:
         self._window = window
         self._step: Step | None = None
         self._number = 0
-        self._is_beginning = False
         #: Whether the next step is 0 again, and so may open a window that has closed.
         self.is_restarting = False
         self._script_reports = False
@@ -30,7 +32,7 @@ class StepReporter:
         return window is not None and window is self._window
 
     def _current_window(self) -> Window:
-        window = ROUTER.window or ROUTER.current_window()
+        window = WINDOWS.current or WINDOWS.current_or_default()
         if window is not self._window:
             self.forget(window)
         return window
@@ -38,10 +40,10 @@ class StepReporter:
     def script_reports(self) -> bool:
         """Whether the script, or a trainer integration, has reported a step to this window."""
         window = self._current_window()
-        if not self._script_reports and not self._is_beginning:
+        if not self._script_reports:
             # Steps that come from `profile_tag` don't pass through `leave_to_script`.
             has_other_step = window.step is not None and window.step is not self._step
-            if has_other_step or type(ROUTER.last_tag_step) is int:
+            if has_other_step or type(WINDOWS.paths.last_tag_step) is int:
                 self._note_that_script_reports()
                 if self._step is not None and self._step is window.step:
                     self._step.discarded = False  # The tags have the same numbers.
@@ -59,9 +61,9 @@ class StepReporter:
 
     def leave_to_script(self, window: Window) -> None:
         """The script is about to report a step. The calls so far only led up to it."""
-        if window is ROUTER.window and not self.script_reports():
+        if window is WINDOWS.current and not self.script_reports():
             self._note_that_script_reports()
-            ROUTER.end_step(window, self._step, discard=True)
+            WINDOWS.end_step(window, self._step, discard=True)
 
     def _note_that_script_reports(self) -> None:
         self._script_reports, self.is_restarting = True, False
@@ -72,15 +74,12 @@ class StepReporter:
             return
         if after_whole_step and self._step is not None:
             self._count(window)
-        # `from_tag` leaves the script's `profile_tag` free to move the window. The router calls
-        # back before the new step is known to be ours, which is what the flag is for.
-        try:
-            self._is_beginning, self.is_restarting = True, False
-            self._step = ROUTER.begin_step(window, self._number, from_tag=True)
-        finally:
-            self._is_beginning = False
+        self.is_restarting = False
+        # `from_tag` leaves the script's `profile_tag` free to move the window.
+        self._step = WINDOWS.begin_step(window, self._number, from_tag=True)
         if self._step is not None:
             self._step.discarded = True  # also if the program exits now
+        self._after_step_begins()
 
     def keep(self) -> None:
         if self._step is not None and not self._script_reports:
@@ -98,7 +97,7 @@ class StepReporter:
             window = self._current_window()
             if is_whole:
                 self._count(window)
-            ROUTER.end_step(window, step, discard=step.discarded)
+            WINDOWS.end_step(window, step, discard=step.discarded)
             self._step = None
 
     def _count(self, window: Window) -> None:
@@ -116,5 +115,5 @@ class StepReporter:
                 "report will mix the two. Make the optimizer first, or start the window after "
                 f"step {self._number}.",
             )
-        ROUTER.end_step(self._current_window(), self._step, discard=True)
+        WINDOWS.end_step(self._current_window(), self._step, discard=True)
         self._step, self._number, self.is_restarting = None, 0, True

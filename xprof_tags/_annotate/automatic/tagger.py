@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from xprof_tags._annotate.automatic.phases import Phase, Phases
 from xprof_tags._annotate.automatic.records import Layer, Loader, Optimizer, Pass, Records
 from xprof_tags._annotate.automatic.step_finder import EVALUATE, OPTIMIZER, StepFinder
 from xprof_tags._annotate.automatic.steps import StepReporter
+from xprof_tags._annotate.sources import RangeSource
 from xprof_tags._base import log, run_journal
 from xprof_tags._base.stack import thread
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
 from xprof_tags._runtime.window import Step
+from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags.backend import LoopHooks
 
 
@@ -47,15 +48,16 @@ class Tagger:
         current_call: The outermost call that the training thread is in, or None.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, router: RangeSource, after_step_begins: Callable[[], None]) -> None:
+        self._router = router
         self.current_call: Call | None = _OFF
         self.is_on = False
-        self.steps = StepReporter()
+        self.steps = StepReporter(after_step_begins)
         #: The thread that is followed, and its id once it has run a backward pass or an update.
         self._thread: threading.Thread | None = None
         self._training_thread_id: int | None = None
         self._finder = StepFinder(self.steps)
-        self._phases = Phases()
+        self._phases = Phases(self._router)
         self._layers: Records[Layer] = Records()
         self._loaders: Records[Loader] = Records()
         self._passes: Records[Pass] = Records(on_delete=self._end_pass)
@@ -66,10 +68,10 @@ class Tagger:
     # Turning it on and off
 
     def turn_on(self) -> None:
-        if self.steps.has_followed(ROUTER.window):
+        if self.steps.has_followed(WINDOWS.current):
             self._finder.forget_step()
         else:
-            self._finder, self._phases = StepFinder(self.steps), Phases()
+            self._finder, self._phases = StepFinder(self.steps), Phases(self._router)
         self._thread = self._training_thread_id = None
         self.current_call, self.is_on = None, True
 
@@ -78,8 +80,8 @@ class Tagger:
         if call is not None:
             closing.close_if_open(call)
         self._end_evaluation_loop()
-        if ROUTER.session is not None:
-            ROUTER.session.set_repeat_check(None)
+        if WINDOWS.sessions.current is not None:
+            WINDOWS.sessions.current.set_repeat_check(None)
 
     def fail(self, error: Exception) -> None:
         log.warn_once(
@@ -90,7 +92,7 @@ class Tagger:
         self.turn_off()
 
     def window_changed(self) -> None:
-        step = None if ROUTER.window is None else ROUTER.window.step
+        step = None if WINDOWS.current is None else WINDOWS.current.step
         is_new = step is not None and step is not self._last_step_seen
         self._last_step_seen = step
         if self.current_call is COUNTING and not self.steps.is_far_from_window():
@@ -242,7 +244,7 @@ class Tagger:
             return True
         current, followed = threading.current_thread(), self._thread
         if current is not followed:
-            if not (trains or ROUTER.may_be_trainer()):  # A loader's worker may call layers.
+            if not (trains or WINDOWS.role.may_be_main()):  # A loader's worker may call layers.
                 return False
             is_free = followed is None or not followed.is_alive()
             has_better_claim = trains or current is threading.main_thread()
@@ -261,7 +263,7 @@ class Tagger:
             if loop.batches.is_under_way:
                 loop.batches.loader.shows_end = False
             self._end_evaluation_loop()
-        if not (self.is_on and ROUTER.may_record[0]):
+        if not (self.is_on and WINDOWS.paths.may_record[0]):
             return
         script_reports = self.steps.script_reports()
         batches = self._finder.evaluation_pass() if name == EVALUATE else None

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import xprof_tags
 from xprof_tags._base import compile_guard
+from xprof_tags._routing.router import ROUTER
 from xprof_tags._runtime import closing
-from xprof_tags._runtime.router import ROUTER
 from xprof_tags.compat import _ranges
 
 __all__ = ["mark", "range", "range_end", "range_pop", "range_push", "range_start"]

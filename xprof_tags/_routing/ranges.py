@@ -7,11 +7,12 @@ single use, so threads and tasks can share them.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from xprof_tags import colors
+from xprof_tags._annotate import objects
+from xprof_tags._annotate.sources import Color, OpensRange, RangeSource
 from xprof_tags._base import log, names, stack
 from xprof_tags._base.names import Tag
 from xprof_tags._base.pickling import stored_in_pickles
@@ -21,18 +22,11 @@ from xprof_tags._runtime import closing
 from xprof_tags._runtime.session import Handle, Session
 
 T = TypeVar("T")
-Color = int | str | None
 
 #: Each task's open `async with` ranges, and their handles.
 _async_ranges: ContextVar[tuple[tuple[Range, Handle | None], ...]]
 _async_ranges = ContextVar("xprof_tags ranges", default=())
 _NOT_CHOSEN = Emitter("", lambda: do_nothing, do_nothing, problem="no emitter has been chosen yet")
-
-
-class RangeSource(Protocol):
-    """What a range needs of the router."""
-
-    def range_now(self, name: object, color: Color) -> Range: ...
 
 
 #: The router that made a range, and the name and colour as the user gave them.
@@ -43,9 +37,6 @@ class Range:
     """A range that records nothing as a `with` block. As a decorator, it decides at each call."""
 
     __slots__ = ("__weakref__", "origin")
-
-    #: `annotate(obj, router, name, color)`. That layer is above this one, and sets it on import.
-    annotate: ClassVar[Callable[..., object]]
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
@@ -66,7 +57,7 @@ class Range:
         pass
 
     def __call__(self, obj: T) -> T:
-        return cast(T, Range.annotate(obj, *self.origin))
+        return cast(T, objects.annotate(obj, *self.origin))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DeferredRange, self.origin
@@ -122,7 +113,7 @@ class DeferredRange(_RecordingRange):
     def __init__(self, router: RangeSource, name: object, color: Color) -> None:
         super().__init__((router, name, color))
 
-    def _resolve(self) -> Range:
+    def _resolve(self) -> OpensRange:
         router, name, color = self.origin
         return router.range_now(name, color)
 

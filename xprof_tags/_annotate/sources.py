@@ -1,0 +1,26 @@
+"""What annotated objects need of the router, which each call into this package is given."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from xprof_tags._runtime.fast_paths import FastPaths
+from xprof_tags._runtime.session import Handle, Session
+
+Color = int | str | None
+
+
+class OpensRange(Protocol):
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: Any, error: object, traceback: object) -> None: ...
+    def push(self, owner: object) -> None: ...
+    def start(self) -> Handle | None: ...
+    def mark(self) -> None: ...
+
+
+class RangeSource(Protocol):
+    paths: FastPaths
+
+    def range(self, name: object, color: Color) -> OpensRange: ...
+    def range_now(self, name: object, color: Color) -> OpensRange: ...
+    def ensure_session(self) -> Session | None: ...

@@ -1,0 +1,1 @@
+"""Hands out the ranges that suit the current window."""
