@@ -7,20 +7,14 @@ callbacks' work. A wrapper around the method that does the work has no such erro
 from __future__ import annotations
 
 import functools
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
+from xprof_tags._base import log, patching
+
 Function = Callable[..., Any]
-_warnings_given: set[str] = set()
-
-
-def warn_once(message: str) -> None:
-    if message not in _warnings_given:
-        _warnings_given.add(message)
-        logging.getLogger("xprof_tags").warning("xprof_tags: %s", message)
 
 
 def callers_variables() -> Iterator[dict[str, Any]]:
@@ -60,22 +54,13 @@ class _Wrapper:
             return getattr, (self._owner, self._name)
         return functools.partial, (self.__wrapped__,)
 
-    def uninstall(self) -> None:
-        """Put the method back, unless someone has since put their own wrapper over this one."""
-        if vars(self._owner).get(self._name) is not self:
-            return
-        if self._is_from_class:
-            delattr(self._owner, self._name)
-        else:
-            setattr(self._owner, self._name, self.__wrapped__)
-
 
 class Patches:
     """The wrappers of one training run. They go on instances, so other trainers are untouched."""
 
     def __init__(self) -> None:
         self.were_removed = False
-        self._installed: list[_Wrapper] = []
+        self._undo: list[Callable[[], None]] = []
 
     def wrap(self, owner: object, name: str, handler: Function) -> None:
         """Have `handler(method, *args, **kwargs)` called in place of `owner.name`."""
@@ -83,15 +68,13 @@ class Patches:
         if isinstance(leftover, _Wrapper) and leftover._patches is not self:
             leftover._patches.remove()  # They are from a run that ended in an exception.
         try:
-            wrapper = _Wrapper(owner, name, handler, self)
-            setattr(owner, name, wrapper)
+            self._undo.append(patching.replace(owner, name, _Wrapper(owner, name, handler, self)))
         except (AttributeError, TypeError):
-            warn_once(
+            log.warn_once(
+                f"trainer method {name}",
                 f"This trainer's {type(owner).__name__} has no method {name} that can be wrapped, "
-                "so a tag will be missing. docs/trainers.md lists the versions that were tested."
+                "so a tag will be missing. docs/trainers.md lists the versions that were tested.",
             )
-        else:
-            self._installed.append(wrapper)
 
     def around(
         self, owner: object, name: str, make_context: Callable[[], AbstractContextManager[Any]]
@@ -116,5 +99,5 @@ class Patches:
     def remove(self) -> None:
         """Put the methods back."""
         self.were_removed = True
-        while self._installed:
-            self._installed.pop().uninstall()
+        while self._undo:
+            self._undo.pop()()

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from xprof_tags import Profiler
+from xprof_tags._base import log
 from xprof_tags.integrations._loop import Loop, length_of
-from xprof_tags.integrations._patches import callers_variables, warn_once
+from xprof_tags.integrations._patches import callers_variables
 from xprof_tags.integrations._requirements import check_version, requires_package
 
 _OLDEST = "1.9.1"
@@ -113,9 +114,10 @@ def _variable_of_fit(estimator: Any, name: str) -> Any:
     for variables in callers_variables():
         if variables.get("self") is estimator and name in variables:
             return variables[name]
-    warn_once(
+    log.warn_once(
+        f"estimator {name}",
         f"This Estimator's fit() has no {name}, so the tags `data`, `evaluate` or `checkpoint` "
-        "may be missing. Add them with range()."
+        "may be missing. Add them with range().",
     )
     return None
 

@@ -93,20 +93,6 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
         """Close what is open, and take the wrappers off."""
         self._loop.end_run(next((arg for arg in args if isinstance(arg, BaseException)), None))
 
-    def on_before_backward(self, *args: Any) -> None:
-        """Do nothing, as the wrappers time these phases. Subclasses may call it."""
-
-    on_after_backward = on_before_optimizer_step = on_validation_start = on_before_backward
-
-    def on_train_batch_start(self, trainer: Any, module: Any, *args: Any) -> None:
-        """Do nothing, as the wrappers have begun the step. Subclasses may call it."""
-
-    def on_train_batch_end(self, trainer: Any, module: Any, *args: Any) -> None:
-        """Do nothing, as the step lasts until the next fetch. Subclasses may call it."""
-
-    def on_validation_end(self, trainer: Any, module: Any) -> None:
-        """Do nothing, as `evaluate` ends with its loop. Subclasses may call it."""
-
 
 class _TrainerWrappers:
     """Opens each phase around the method of the trainer that does its work."""

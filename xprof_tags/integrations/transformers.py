@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from xprof_tags import Profiler
+from xprof_tags._base import log
 from xprof_tags.integrations._loop import Loop
-from xprof_tags.integrations._patches import callers_variables, warn_once
+from xprof_tags.integrations._patches import callers_variables
 from xprof_tags.integrations._requirements import check_version, requires_package
 
 #: This release brought `Trainer.get_batch_samples`.
@@ -50,9 +51,10 @@ class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
             _TrainerWrappers(self._loop, trainer).install()
         else:
             self._loop.end_run()
-            warn_once(
+            log.warn_once(
+                "no trainer",
                 "ProfilerCallback wasn't called by a Transformers Trainer, so its steps have no "
-                "phases. Tag them with range()."
+                "phases. Tag them with range().",
             )
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -66,16 +68,6 @@ class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         """End the step, and take the wrappers off."""
         self._loop.end_run()
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Do nothing, as the wrappers begin the next step. Subclasses may call it."""
-
-    on_epoch_begin = on_log = on_evaluate = on_save = on_step_end
-
-    def on_substep_end(self, *args: Any, **kwargs: Any) -> None:
-        """Do nothing, as the wrappers time the phases. Subclasses may call it."""
-
-    on_pre_optimizer_step = on_substep_end
 
 
 def _find_trainer(state: Any) -> Any:
