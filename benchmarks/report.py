@@ -7,6 +7,7 @@ The cases need no GPU. `nsys` needs nsys on PATH and `pytorch` needs torch, or t
 
 import argparse
 import importlib.util
+import json
 import os
 import shutil
 import statistics
@@ -28,12 +29,12 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measure(*command, cwd=None, **variables):
+def measure(*command, cwd=None, exit_code=0, **variables):
     began = time.perf_counter()
     environment = {**os.environ, **variables}
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment, cwd=cwd)
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
+    assert os.waitstatus_to_exitcode(status) == exit_code, command
     seconds = usage.ru_utime + usage.ru_stime if options.cpu else time.perf_counter() - began
     return Cost(seconds, usage.ru_maxrss / 1024)
 
@@ -80,7 +81,7 @@ def pytorch():
             print("PyTorch trace: skipped, as torch isn't installed")
             return
         measure(sys.executable, HERE / "report_torch_job.py", path, "350")
-    against_json_load("PyTorch trace", path, 0.8)
+    against_json_load("PyTorch trace", path, 0.6)
 
 
 def builtin():
@@ -90,7 +91,7 @@ def builtin():
         ("short steps with memory", ("report_steps_job", "75000", "memory")),
     ):
         (path,) = record(*job).iterdir()
-        against_json_load(f"built-in trace of {title}", path, 1.2)
+        against_json_load(f"built-in trace of {title}", path, 0.8)
 
 
 def workers():
@@ -121,7 +122,29 @@ def nsys():
     )
 
 
-CASES = {case.__name__: case for case in (pytorch, builtin, workers, nsys)}
+def awkward():
+    for name, form in (("bare", "[%s{}]"), ("wrapped", '{"items": {"all": [%s{}]}}')):
+        path = inputs / f"empty-objects-{name}.json"
+        with open(path, "w") as file:  # In pieces, as a child's peak memory starts at ours.
+            opening, closing = form.split("%s")
+            file.writelines([opening, *["{}," * 1000] * 21_700, closing])
+        ours, peer = measure(*REPORT, path, exit_code=2), measure(*JSON_LOAD, path)
+        print(
+            f"refusing a {name} list of empty objects, 65 MB: {ours.seconds / peer.seconds:.2f} "
+            f"of json.load's {peer.seconds:.1f} s, in {ours.megabytes:.0f} MB"
+        )
+    path = inputs / "nested.json"
+    shared = {"ph": "X", "cat": "user_annotation", "pid": 1, "tid": 1}
+    events = [{**shared, "name": "level", "ts": 9 * n, "dur": 18 * (2000 - n)} for n in range(1999)]
+    path.write_text(json.dumps(events))
+    everything, default = compare([*REPORT, path, "--all"], [*REPORT, path])
+    print(
+        f"--all on 2,000 nested ranges: {everything.seconds / default.seconds:.1f} times the "
+        f"default table's {default.seconds:.1f} s"
+    )
+
+
+CASES = {case.__name__: case for case in (pytorch, builtin, workers, nsys, awkward)}
 parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
 parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
 parser.add_argument("--rounds", type=int, default=5)

@@ -1,8 +1,8 @@
-"""How often `diff --fail-slower 10%` fails on identical code, and how often it finds a slowdown.
+"""What `diff --fail-slower 10%` exits with, on identical code and on a planted slowdown.
 
     python benchmarks/verdicts.py [--rounds N] [--kinds KIND ...] [--keep FOLDER]
 
-It takes about 6 minutes, and needs a machine that is otherwise quiet. For the busy runs it starts
+It takes about 12 minutes, and needs a machine that is otherwise quiet. For the busy runs it starts
 one spinning process for each core. Every run is compared with every other, so the pairs share
 runs, and are not independent trials.
 """
@@ -10,26 +10,38 @@ runs, and are not independent trials.
 import argparse
 import contextlib
 import itertools
-import operator
 import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
-from xprof_tags.analysis import diff, readers
-from xprof_tags.analysis.diff import load
-from xprof_tags.analysis.steps import StepSelection
-from xprof_tags.analysis.summary import summarize
+from xprof_tags.analysis import diff
+from xprof_tags.analysis.api import read_report
+from xprof_tags.analysis.diff import gate
 
 JOB = Path(__file__).with_name("verdicts_job.py")
-KINDS = ("waiting", "computing", "mixed")
+KINDS = ("waiting", "computing", "mixed", "workers", "threads", "ranks")
 THRESHOLD = 0.1
 #: The runs of one round, by the machine's state. `verdicts_job.py` defines the changes.
 ROUND = {
     "quiet": ("none", "tag-30%", "none", "tag-30%", "none"),
     "busy": ("none", "tag-3x", "none", "step-3x"),
 }
+#: The first runs, the second runs, and the least share of the pairs that should have these codes.
+TARGETS = [
+    ("quiet/none", "quiet/none", {0}, 0.99),
+    ("busy/none", "busy/none", {0, 2}, 0.99),
+    ("quiet/none", "busy/none", {0, 2}, 0.99),
+    ("busy/none", "quiet/none", {0, 2}, 0.99),
+    ("quiet/none", "quiet/tag-30%", {1}, None),
+    *(
+        (f"{state}/none", f"busy/{what}-3x", {1, 2}, 1)
+        for state in ("quiet", "busy")
+        for what in ("tag", "step")
+    ),
+]
 
 
 @contextlib.contextmanager
@@ -53,58 +65,30 @@ def record(folder, kinds, rounds):
                     subprocess.run([sys.executable, JOB, kind, change, output], check=True)
 
 
-def read(folder):
-    return [summarize(readers.read([str(run)]), StepSelection()) for run in folder.iterdir()]
-
-
-def fails_gate(result):
-    step_is_slower = diff.is_slower_than(result["step"], THRESHOLD)
-    return step_is_slower or bool(diff.paths_slower_than(result, THRESHOLD))
-
-
-def names_forward(result):
-    return "forward" in diff.paths_slower_than(result, THRESHOLD)
-
-
-def was_steady(*pair):
-    """Whether the machine was as quiet as it looked. A virtual one has neighbours of its own."""
-    first, second = (run.trace.processes[0].machine for run in pair)
-    speed_ratio = max(load.probe_ratio(first, second), load.probe_ratio(second, first))
-    return speed_ratio < 1.1 and max(first.all_cores_stolen, second.all_cores_stolen) < 0.05
-
-
-def print_rate(title, befores, afters, counts, *, only=operator.is_not, at_most=1, at_least=0):
-    pairs = [pair for pair in itertools.product(befores, afters) if only(*pair)]
-    count = sum(counts(diff.compare(*pair)) for pair in pairs)
-    rate = count / max(len(pairs), 1)
-    target = f"at least {at_least:.0%}" if at_least else f"at most {at_most:.0%}"
-    outcome = "met" if at_least <= rate <= at_most else "MISSED"
-    print(f"  {title:<42}{count:>4} of {len(pairs):<4}{rate:>7.1%}  {target}: {outcome}")
+def count_exit_codes(befores, afters):
+    pairs = (pair for pair in itertools.product(befores, afters) if pair[0] is not pair[1])
+    return Counter(gate.apply(diff.compare(*pair), THRESHOLD).exit_code for pair in pairs)
 
 
 def report(folder):
-    quiet, busy = read(folder / "quiet/none"), read(folder / "busy/none")
-    print(f"{folder.name} steps")
-    print_rate("false failures, quiet", quiet, quiet, fails_gate, at_most=0.01)
-    print_rate("false failures, busy", busy, busy, fails_gate, at_most=0.01)
-    print_rate("false failures, quiet then busy", quiet, busy, fails_gate, at_most=0.01)
-    print_rate("false failures, busy then quiet", busy, quiet, fails_gate, at_most=0.01)
-    for what in ("step", "tag"):
-        slow = read(folder / f"busy/{what}-3x")
-        for state, baselines in (("busy", busy), ("quiet then busy", quiet)):
-            print_rate(
-                f"threefold {what} found, {state}", baselines, slow, fails_gate, at_least=0.95
-            )
-    slow = read(folder / "quiet/tag-30%")
-    print_rate("30% found in its tag, quiet", quiet, slow, names_forward, at_least=0.8)
-    title = "  of those, at a steady CPU speed"
-    print_rate(title, quiet, slow, names_forward, only=was_steady, at_least=0.8)
+    runs = {
+        f"{path.parent.name}/{path.name}": [read_report(run, None, None) for run in path.iterdir()]
+        for path in folder.glob("*/*")
+    }
+    print(f"{folder.name + ' steps':<32} pairs  exit 0  exit 1  exit 2")
+    for before, after, wanted, target in TARGETS:
+        codes = count_exit_codes(runs[before], runs[after])
+        shares = "".join(f"{codes[code] / codes.total():>8.1%}" for code in range(3))
+        is_missed = target and sum(codes[code] for code in wanted) < target * codes.total()
+        print(
+            f"  {before:<12}{after:<18}{codes.total():>6}{shares}{'  MISSED' if is_missed else ''}"
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=8, help="each takes about 40 seconds")
-    parser.add_argument("--kinds", nargs="+", choices=(*KINDS, "workers"), default=KINDS)
+    parser.add_argument("--rounds", type=int, default=8, help="each takes about 90 seconds")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--keep", metavar="FOLDER", help="store the runs there, and reuse them")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -28,13 +28,21 @@ def step(number, start, end):
     return overlapping("step", start, end, "xprof_tags", step=number)
 
 
-def write(path, *groups, rank=0, worker=False, pid=1, machine=None):
+def write(
+    path, *groups, rank=0, worker=False, pid=1, machine=None, window=(0, 1e7), epoch_ms=0, **facts
+):
     """Write one process's trace. Each of `groups` is a list of events."""
     header = {"format": 1, "rank": rank, "host": "h", "backend": "nvtx", "worker": worker}
-    events = [{"ph": "M", "name": "xprof_tags", "args": {**header, "epoch_offset_ns": 0}}]
+    events = [
+        {
+            "ph": "M",
+            "name": "xprof_tags",
+            "args": {**header, "epoch_offset_ns": epoch_ms * MS, **facts},
+        }
+    ]
     if machine:
         events.append({"ph": "M", "name": "xprof_tags machine", "args": machine})
-    events += [*itertools.chain(*groups), *overlapping("window", 0, 1e7, "xprof_tags")]
+    events += [*itertools.chain(*groups), *overlapping("window", *window, "xprof_tags")]
     path = Path(path)
     path.parent.mkdir(exist_ok=True)
     path.write_text("[\n" + ",\n".join(json.dumps({"pid": pid, **e}) for e in events) + "\n]\n")

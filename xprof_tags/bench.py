@@ -61,7 +61,7 @@ class Comparison(dict[str, Timing]):
     """
 
     def __str__(self) -> str:
-        from xprof_tags.analysis.text import duration, visible
+        from xprof_tags.analysis.model.text import duration, visible
 
         rows: list[tuple[str, ...]] = [("case", "min", "mean", "median", "std", "ratio")]
         for timing in self.values():

@@ -44,7 +44,8 @@ def test_a_gpu_bound_loop_is_not_data_bound(cli):
 def test_a_starved_device_is_data_bound():
     (finding,) = analysis.load(timed_loop("a", [GPU_BOUND | {"data": (98, 40)}] * 10))["findings"]
     assert finding["evidence"] == (
-        'Waiting in "data" takes 40.0% of the step. Up to 40.0% of the step could be won.'
+        'Waiting in "data" takes 40.0% of the step. '
+        "Fixing this would save at most 40.0% of the step."
     )
 
 

@@ -57,7 +57,7 @@ def test_a_planted_slowdown_is_found_and_a_busy_machine_is_not_called_slower(see
     assert verdicts(after, before)["forward"] == "faster"
     runs = noisy("c", seed), noisy("d", seed + 99, busy=0.7)
     assert "slower" not in verdicts(*runs).values()
-    assert gate(*runs) == 0
+    assert gate(*runs) == 2  # These traces say nothing of the machine, so the cause is unknown.
 
 
 def test_too_few_steps_are_inconclusive(cli, verdicts):
@@ -96,14 +96,13 @@ def test_fail_slower(cli, ms, threshold, code):
         ({}, (15, 15), "slower"),
         ({"probe_ns": 1500}, (15, 13), "inconclusive"),
         ({"probe_ns": 1500}, (40, 13), "slower"),
-        ({"probe_ns": 1500}, (13, 10), "slower"),
-        ({"probe_ns": 1500, "cores_used": 0.01}, (15, 15), "slower"),
-        ({"preemptions_per_s": 300}, (200, 15), "inconclusive"),
-        ({"preemptions_per_s": 300}, (13, 10), "slower"),
+        ({"probe_ns": 1500, "cores_used": 0.01, "all_cores_used": 0.01}, (15, 15), "slower"),
+        ({"preemptions_per_s": 300, "cores_used": 0.1}, (200, 15), "inconclusive"),
+        ({"preemptions_per_s": 300}, (13, 10), "inconclusive"),
     ],
 )
 def test_a_change_that_the_machine_could_explain_is_inconclusive(verdicts, state, times, verdict):
-    quiet = {"probe_ns": 1000, "cores_used": 1, "preemptions_per_s": 3}
+    quiet = {"probe_ns": 1000, "cores_used": 1, "preemptions_per_s": 3, "all_cores_used": 1}
     before = loop("a", [{"x": 10, "y": 10}] * 10, machine=quiet)
     after = loop("b", [dict(zip("xy", times, strict=True))] * 10, machine=quiet | state)
     assert verdicts(before, after)["x"] == verdict
@@ -172,7 +171,8 @@ def test_a_warm_up_or_a_few_stalls_decide_nothing(diff, gate, at):
     plain, stalled = stalling("a", ()), stalling("b", at, ms=900)
     step = diff(plain, stalled)["step"]
     assert (step["verdict"], step["after_left_out"]) == ("inconclusive", at)
-    assert (gate(plain, stalled), gate(stalled, plain)) == (0, 0)
+    # A warm-up is known for what it is. Other long steps may be the program's, so they don't pass.
+    assert (gate(plain, stalled), gate(stalled, plain)) == (0 if at[0] == 0 else 2, 0)
     assert gate(stalled, loop("c", [PLAIN | {"ema": 2}] * 60)) == 1  # They hide nothing either.
 
 
@@ -205,7 +205,8 @@ def test_noise_in_many_tags_and_ranks_rarely_fails_the_gate(gate):
         return folder
 
     runs = [run(f"run{seed}", seed) for seed in range(6)]
-    assert [gate(first, second) for first in runs for second in runs if first < second] == [0] * 15
+    codes = [gate(first, second) for first in runs for second in runs if first < second]
+    assert (codes.count(1), codes.count(0) >= 14) == (0, True)
 
 
 def test_a_renamed_or_dropped_tag_passes_the_gate(cli, diff, gate):
@@ -216,12 +217,59 @@ def test_a_renamed_or_dropped_tag_passes_the_gate(cli, diff, gate):
     assert "Most of the change" not in cli("diff", before, loop("d", [{"y": 7}] * 8))[1]
 
 
-def test_a_tag_outside_the_steps_is_not_called_the_same(cli, verdicts):
-    def run(path, ms):
-        return write(path, *(step(n, n, n + 1) for n in range(8)), span("evaluate", 9, 9 + ms))
+def with_checkpoints(path, ms, every=10, tag="checkpoint"):
+    events, now = [], 1
+    for n in range(40):
+        events += step(n, now, now + 10) + span("forward", now, now := now + 10)
+        if n % every == every // 2:
+            events += span(tag, now, now + ms) if tag else []
+            now += ms
+    return write(path, events)
 
-    assert verdicts(run("a", 1), run("b", 50)) == {"evaluate": "inconclusive"}
-    assert "Outside the steps, and not compared: evaluate." in cli("diff", "a", "b")[1]
+
+@pytest.mark.parametrize(
+    ("every", "tag", "code"), [(10, "checkpoint", 1), (10, None, 1), (40, "checkpoint", 2)]
+)
+def test_time_outside_the_steps_is_judged_too(cli, diff, gate, every, tag, code):
+    runs = with_checkpoints("a", 10, every, tag), with_checkpoints("b", 300, every, tag)
+    assert (gate(*runs), gate(*runs[::-1]), gate("b", "b")) == (code, 0, 0)
+    outside = diff(*runs)["step"]["outside"]
+    assert (outside["before_ns"], outside["after_ns"]) == (10 * MS / every, 300 * MS / every)
+    assert "The time outside the steps is" in cli("diff", *runs)[1]
+
+
+def two_passes(path, eval_steps, backward, name=lambda n: "train"):
+    events, now = [], 1
+    for n in range(30):
+        end = now + 5 + backward
+        events += (
+            step(n, now, end) + span(name(n), now, end) + span("backward", now + 5, now := end)
+        )
+    for n in range(30, 30 + eval_steps):
+        events += step(n, now, now + 3) + span("validate", now, now := now + 3)
+    return write(path, events)
+
+
+def test_each_pass_is_compared_with_its_counterpart(cli, diff, gate):
+    before = two_passes("a", 60, 10)
+    assert gate(before, two_passes("b", 10, 10)) == 0
+    assert gate(before, two_passes("c", 120, 20)) == 1
+    assert [(each["pass"], each["ratio"]) for each in diff("a", "c")["ranks"]] == [
+        ('steps with "train"', 25 / 15),
+        ('steps with "validate"', 1),
+    ]
+    assert "The step is slower: 15ms -> 25ms" in cli("diff", "a", "c")[1]
+
+
+def test_a_pass_that_only_the_second_run_has_was_not_judged(gate):
+    runs = two_passes("a", 0, 10), two_passes("b", 10, 10)
+    assert (gate(*runs), gate(*runs[::-1])) == (2, 0)
+
+
+def test_numbered_tags_are_compared_as_one_row(diff):
+    runs = [two_passes(path, 10, ms, "Batch {}".format) for path, ms in (("a", 10), ("b", 20))]
+    tags = {"/".join(tag["path"]): (tag["ratio"], tag["verdict"]) for tag in diff(*runs)["tags"]}
+    assert (len(tags), tags["Batch N/backward"]) == (3, (2, "slower"))
 
 
 # What can't be judged

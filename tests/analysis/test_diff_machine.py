@@ -7,10 +7,11 @@ import random
 import pytest
 
 from support import TESTS
-from traces import MS, measurement, span, step, write
-from xprof_tags.analysis import diff, readers
-from xprof_tags.analysis.steps import StepSelection
-from xprof_tags.analysis.summary import summarize
+from traces import MS, measurement, span, step, timed_loop, write
+from xprof_tags.analysis import diff
+from xprof_tags.analysis.api import read_report
+from xprof_tags.analysis.diff import gate
+from xprof_tags.analysis.render import diff_json
 
 COMPUTING = {"forward": ("cpu", 8), "backward": ("cpu", 8), "optimizer": ("cpu", 4)}
 WAITING = {name: ("sleep", ms) for name, (_, ms) in COMPUTING.items()}
@@ -25,6 +26,7 @@ def simulate(path, phases, *, rivals=0, speed=1, factors=None, has_scheduler=Tru
     `factors` makes some phases longer, as a change of the code would.
     """
     noise, events, now, process_ms, all_queue_ms = random.Random(str(path)), [], 1, 0, 0
+    helper_ms = {"thread": 0, "worker": 0}
     for number in range(30):
         start, cpu_ms, queue_ms = now, 0, 0
         for name, (kind, ms) in phases.items():
@@ -41,6 +43,8 @@ def simulate(path, phases, *, rivals=0, speed=1, factors=None, has_scheduler=Tru
             events += span(name, now, now + cpu + queue + blocked)
             now += cpu + queue + blocked
             cpu_ms, queue_ms = cpu_ms + cpu, queue_ms + queue
+            helper_ms["thread"] += cpu * (kind == "openmp")
+            helper_ms["worker"] += work_ms * (kind == "worker")
             process_ms += cpu * (2 if kind == "openmp" else 1)
         events += step(number, start, now)
         all_queue_ms += queue_ms
@@ -52,16 +56,22 @@ def simulate(path, phases, *, rivals=0, speed=1, factors=None, has_scheduler=Tru
         "cores_used": process_ms / now,
         "preemptions_per_s": all_queue_ms / 4 / now * 1000,
     }
+    for kind, ms in helper_ms.items() if has_scheduler else ():
+        machine |= {f"{kind}_cores_used": ms / now, f"{kind}_cores_queued": rivals * ms / now}
+    machine["all_cores_used"] = machine["cores_used"] + helper_ms["worker"] / now + rivals
     return write(path, events, machine=machine)
 
 
+def comparison(*paths):
+    return diff.compare(*(read_report(path, None, None) for path in paths))
+
+
 def compare(*paths):
-    return diff.compare(*(summarize(readers.read([str(p)]), StepSelection()) for p in paths))
+    return diff_json.build(comparison(*paths))
 
 
-def fails(result, threshold=0.1):
-    step_is_slower = diff.is_slower_than(result["step"], threshold)
-    return step_is_slower or bool(diff.paths_slower_than(result, threshold))
+def exit_code(*paths, threshold=0.1):
+    return gate.apply(comparison(*paths), threshold).exit_code
 
 
 @pytest.mark.parametrize("has_scheduler", [True, False])
@@ -84,7 +94,7 @@ def test_a_threefold_slowdown_is_found_on_a_busy_machine(phases, rivals):
     before = simulate("a", phases, rivals=rivals[0])
     for factors in ({"forward": 3}, {"backward": 3}, dict.fromkeys(phases, 3)):
         after = simulate("b", phases, rivals=rivals[1], factors=factors)
-        assert fails(compare(before, after)), factors
+        assert exit_code(before, after) == 1, factors
         assert compare(after, before)["step"]["verdict"] == "faster", factors
 
 
@@ -94,7 +104,39 @@ def test_a_threefold_slowdown_is_found_on_a_busy_machine(phases, rivals):
 def test_30_percent_in_one_tag_is_found_on_a_quiet_machine(phases, speed, has_scheduler):
     before = simulate("a", phases, has_scheduler=has_scheduler)
     after = simulate("b", phases, speed=speed, factors={"forward": 1.3})
-    assert diff.paths_slower_than(compare(before, after), 0.1) == ["forward"]
+    tags = compare(before, after)["tags"]
+    assert [tag["name"] for tag in tags if tag["verdict"] == "slower"] == ["forward"]
+
+
+@pytest.mark.parametrize("rivals", [(0, 0), (1, 1), (0, 1)])
+def test_a_worker_that_does_more_work_is_told_from_one_that_waits_for_a_cpu(rivals):
+    before = simulate("a", WORKERS, rivals=rivals[0])
+    assert exit_code(before, simulate("b", WORKERS, rivals=rivals[1], factors={"data": 5})) == 1
+    assert exit_code(before, simulate("c", WORKERS, rivals=rivals[1] + 3)) != 1
+
+
+def test_a_baseline_whose_threads_spun_passes_nothing():
+    slowed = simulate("b", OPENMP, factors={"forward": 3})
+    assert exit_code(simulate("a", OPENMP, rivals=1), slowed) == 2
+
+
+def test_a_longer_step_whose_cause_cant_be_told_does_not_pass(cli):
+    runs = simulate("a", OPENMP), simulate("b", OPENMP, rivals=1)
+    code, _, err = cli("diff", *runs, "--fail-slower", "10%")
+    assert (code, "can't decide. The mean step is longer by more than 10%" in err) == (2, True)
+
+
+@pytest.mark.parametrize(("host_ms", "code"), [(2, 1), (None, 2)])
+def test_a_host_explains_device_time_only_where_it_held_the_device_up(host_ms, code):
+    def run(path, device_ms):
+        in_forward = host_ms or device_ms
+        steps = [{"forward": (in_forward, device_ms), "log": (device_ms + 1 - in_forward, 1)}] * 12
+        machine = {"probe_ns": 3000, "cores_used": 1, "preemptions_per_s": 0}
+        helpers = {"thread_cores_used": 0, "thread_cores_queued": 0}
+        helpers |= {"worker_cores_used": 4, "worker_cores_queued": 0}
+        return timed_loop(path, steps, machine=machine | helpers)
+
+    assert exit_code(run("a", 50), run("b", 65)) == code
 
 
 def test_the_gate_measures_a_slowdown_without_the_waits_for_a_cpu():
@@ -102,7 +144,7 @@ def test_the_gate_measures_a_slowdown_without_the_waits_for_a_cpu():
     result = compare(simulate("a", COMPUTING), after)
     assert result["step"]["ratio"] > 3
     assert result["step"]["net_ratio"] == pytest.approx(1.3, abs=0.02)
-    assert (fails(result, 0.1), fails(result, 0.5)) == (True, False)
+    assert (exit_code("a", "b"), exit_code("a", "b", threshold=0.5)) == (1, 0)
 
 
 def test_a_wait_for_a_cpu_that_cost_no_time_does_not_make_the_quiet_run_slower():
@@ -116,7 +158,7 @@ def test_a_wait_for_a_cpu_that_cost_no_time_does_not_make_the_quiet_run_slower()
             path, events, machine={"probe_ns": 1, "cores_used": 0.4, "preemptions_per_s": 0}
         )
 
-    assert not fails(compare(run("a", 6), run("b", 0)))
+    assert exit_code(run("a", 6), run("b", 0)) != 1
 
 
 def waiting_run(path, wait_ms, **machine):
@@ -141,9 +183,10 @@ def waiting_run(path, wait_ms, **machine):
     ],
 )
 def test_a_longer_wait_is_the_machines_only_if_something_explains_it(machine, is_slower):
-    before = waiting_run("a", [10, 10.2, 10.4] * 10, probe_mean_ns=3000)
+    used = machine.get("all_cores_used", 0.05)
+    before = waiting_run("a", [10, 10.2, 10.4] * 10, probe_mean_ns=3000, all_cores_used=used)
     after = waiting_run("b", [13, 13.2, 13.4] * 10, **machine)
-    assert fails(compare(before, after)) == is_slower
+    assert (exit_code(before, after) == 1) == is_slower
 
 
 def test_a_busy_machine_passes_the_gate_with_a_warning(cli):
@@ -155,15 +198,19 @@ def test_a_busy_machine_passes_the_gate_with_a_warning(cli):
 def test_a_slowdown_that_a_busy_baseline_hides_is_explained(cli):
     after = simulate("b", COMPUTING, factors=dict.fromkeys(COMPUTING, 2))
     code, out, _ = cli("diff", simulate("a", COMPUTING, rivals=4), after, "--fail-slower", "10%")
-    assert (code, "Without waits for a CPU and stray long steps, it is 2.0x." in out) == (1, True)
+    assert (code, "Without the machine's part and stray long steps, it is 2.0x." in out) == (
+        1,
+        True,
+    )
 
 
 def test_recorded_runs_of_mixed_phases_pass_against_each_other():
     """These are real runs of jobs/analysis/mixed_phases.py, most of them on a busy machine."""
     files = sorted((TESTS / "fixtures/mixed_phases").iterdir())
-    runs = [summarize(readers.read([str(file)]), StepSelection()) for file in files]
-    failures = [fails(diff.compare(*pair)) for pair in itertools.permutations(runs, 2)]
-    assert (len(failures), sum(failures)) == (132, 0)
+    runs = [read_report(file, None, None) for file in files]
+    pairs = itertools.permutations(runs, 2)
+    codes = [gate.apply(diff.compare(*pair), 0.1).exit_code for pair in pairs]
+    assert (len(codes), codes.count(1)) == (132, 0)
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -1, 0])

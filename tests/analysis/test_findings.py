@@ -63,10 +63,11 @@ def test_workers_that_run_only_between_steps_are_not_blamed():
     assert 'slowest worker tag is "augment"' in found["data-bound"]
 
 
-def test_a_last_step_that_runs_on_until_exit_is_explained_and_no_finding(cli):
+def test_a_last_step_that_runs_on_until_exit_ends_with_its_work(cli):
     path = loop("a", [{"work": 10}] * 19 + [{"work": 10, None: 1000}])
     assert findings(path) == {}
-    assert "includes 1s at the end of the last step" in " ".join(cli("report", path)[1].split())
+    out = cli("report", path)[1]
+    assert ("20 steps (0 to 19), mean 10ms" in out, "after the last step" in out) == (True, True)
 
 
 def test_untagged_time():

@@ -11,7 +11,7 @@ import pytest
 from support import TESTS, counts
 from traces import loop
 from xprof_tags import analysis
-from xprof_tags.analysis import readers
+from xprof_tags.analysis import read
 
 STEPS = [{"data": 1, "work": 2}] * 4
 RECORDED_NAME = "20250219-120000-rank1-node1-2-1.trace.json"
@@ -66,9 +66,9 @@ def test_a_damaged_file_is_named_and_leaves_nothing_behind(cli, kind):
     good, bad = str(loop("out/a.json", STEPS)), f"out/{RECORDED_NAME}"
     expected = analysis.load("out")
     Path(bad).write_bytes(DAMAGED[kind]())
-    trace = readers.read(["out"])
+    trace = read.read(["out"])
     assert (trace.files, sorted(trace.seen_files)) == ([good], [bad, good])
-    assert (trace.names, trace.functions) == (["data", "work"], {})
+    assert trace.functions == {}
     assert [warning.partition(": ")[0] for warning in trace.warnings] == [bad]
     assert analysis.load("out") == expected | {"warnings": trace.warnings}
     assert cli("report", good, bad)[0] == 2

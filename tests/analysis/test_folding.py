@@ -80,14 +80,14 @@ def test_time_outside_steps_is_shown_with_its_tags(cli):
     assert (report["steps"]["outside_ns"], report["steps"]["total_ns"]) == (1500 * MS, 961 * MS)
     assert findings(path)["outside-steps"] == (
         '61.0% of the time is outside the steps, with 1.2s in "evaluate" and 270ms in no tag. '
-        "Up to 61.0% of the run could be won."
+        "Fixing this would save at most 61.0% of the run."
     )
     inside, outside = cli("report", path, "--steps", "0:31")[1].split("Outside the steps: 1.5s")
     assert [line.split()[3] for line in table_lines(inside)[:3]] == ["31"] * 3
     assert [line.split()[:3] for line in table_lines(outside)] == [
         ["evaluate", "48.8%", "3"],
         ["forward", "1.2%", "3"],
-        ["(untagged,", "between", "steps)"],
+        ["(untagged)", "11.0%", "270ms"],
     ]
     assert analysis.load(path, steps="10:20")["steps"]["outside_ns"] == 0
 
@@ -194,7 +194,8 @@ def test_the_passes_of_a_loop_like_resnet_50s():
             with prof.profile_tag(index, tag):
                 time.sleep(seconds)
     prof.close()
-    assert passes("xprof_out") == {'steps with "Training"': 3, 'steps with "Evaluation"': 3}
+    # The tag of each window's last step has the next number, so that step is empty and is dropped.
+    assert passes("xprof_out") == {'steps with "Training"': 2, 'steps with "Evaluation"': 2}
     assert "warm-up" not in findings("xprof_out")
 
 
@@ -212,5 +213,8 @@ def test_the_passes_of_a_loop_like_resnet_50s():
 )
 def test_numbered_names_that_each_occur_once_fold_in_the_table_only(cli, names, shown):
     path = write("a", *(span(name, at, at + 1) for at, name in enumerate(names)))
-    assert [line.split("  ")[0] for line in table_lines(cli("report", path)[1])] == shown
+    lines = [
+        line for line in table_lines(cli("report", path)[1]) if not line.startswith(("(", "Not"))
+    ]
+    assert [line.split("  ")[0] for line in lines] == shown
     assert set(counts(analysis.load(path))) == set(names)

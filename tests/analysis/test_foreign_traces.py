@@ -9,7 +9,7 @@ import pytest
 from support import counts, job, profiler_on, rows
 from traces import MS, annotation, profile, span
 from xprof_tags import analysis
-from xprof_tags.analysis import readers
+from xprof_tags.analysis import read
 
 
 def unescaped(name='"x"', args="{}", name_is_last=False, trace_name="a.json"):
@@ -93,7 +93,7 @@ def test_the_phases_of_paddles_real_profiler():
 def test_the_host_and_the_clock_of_a_pytorch_trace(base_time):
     metadata = {"host_name": "node1", "baseTimeNanoseconds": base_time}
     Path("a").write_text(json.dumps({**metadata, "traceEvents": annotation("x", 1, 2)}))
-    (process,) = readers.read(["a"]).processes
+    (process,) = read.read(["a"]).processes
     assert (process.host, process.has_wall_clock) == ("node1", base_time > 0)
     assert process.span == (base_time + MS, base_time + 2 * MS)
 
@@ -137,7 +137,7 @@ def test_a_real_cprofile_has_only_the_users_functions():
         train()
     prof.close()
     (path,) = Path("xprof_out").glob("*.prof")
-    names = [name for _, name in readers.read([str(path)]).functions]
+    names = [name for _, name in read.read([str(path)]).functions]
     assert any(name.startswith("train (") for name in names)
     unwanted = ("(ranges.py", "(router.py", "(trace.py", "(wrappers.py", "posix.write", "_lsprof")
     assert [name for name in names if any(part in name for part in unwanted)] == []

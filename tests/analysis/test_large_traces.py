@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import counts, run
-from traces import kineto, timed_loop
+from traces import kineto, span, timed_loop
 from xprof_tags import analysis
-from xprof_tags.analysis import intervals
-from xprof_tags.analysis.model import Names
-from xprof_tags.analysis.readers import json_events
+from xprof_tags.analysis.model import Names, intervals
+from xprof_tags.analysis.read import json_events
 
 #: Ways to write an event, and to separate two, that msgspec refuses or that hide an event's end.
 QUIRKS = {
@@ -88,3 +88,23 @@ def test_long_arrays_of_times():
 def test_msgspec_is_imported_only_to_read_json():
     code = "import sys, xprof_tags.cli; print('msgspec' in sys.modules)"
     assert run(sys.executable, "-c", code).stdout == "False\n"
+
+
+@pytest.mark.parametrize("form", ["[%s]", "[[%s]]", '{"a": {"b": [%s]}}', '{"traceEvents": [%s]}'])
+def test_millions_of_empty_objects_are_refused_without_being_built(form):
+    Path("a.json").write_text(form % ("{}," * 10_000_000 + "{}"))
+    tracemalloc.start()
+    try:
+        with pytest.raises(analysis.TraceError, match=r"not a trace|entries are no events"):
+            analysis.load("a.json")
+        assert tracemalloc.get_traced_memory()[1] < 300e6  # As objects, they take 720 MB.
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_long_value_beside_the_events_is_passed_over():
+    events = json.dumps([{"pid": 1, **span("x", 0, 1)[0]}])
+    Path("a.json").write_text(
+        f'{{"a": [{"{}," * 3_000_000}"é"], "traceEvents": {events}}}', "utf-8"
+    )
+    assert [tag["name"] for tag in analysis.load("a.json")["tags"]] == ["x"]

@@ -54,9 +54,9 @@ def test_only_the_last_kind_of_memory_counts(order):
 
 
 def test_windows_with_different_kinds_of_memory_are_not_added_up(cli):
-    resident = memory_loop("a", [{"x": 900}], kind="resident", pid=2)
+    resident = memory_loop("a", [{"x": 900}], kind="resident", window=(0, 5))
     assert "Memory (resident)" in cli("report", resident)[1]
-    report = analysis.load([resident, memory_loop("b", [{"x": 1}])])
+    report = analysis.load([resident, memory_loop("b", [{"x": 1}], epoch_ms=10)])
     assert report["tags"][0]["memory_net_bytes"] == MIB
 
 

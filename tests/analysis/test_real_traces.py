@@ -25,6 +25,7 @@ FILES = [
 def test_the_right_answers_in_every_format(real_traces, name, cli):
     expected = json.loads((real_traces / "expected.json").read_text())[name]
     report = analysis.load(real_traces / name)
+    assert report["warnings"] == [] or not report["tags"]
     assert report["gpu"]["kernels"] == expected["gpu"]["kernels"]
     assert report["gpu"]["kernel_ns"] == pytest.approx(expected["gpu"]["kernel_ns"], rel=1e-4)
     for tag, figures in expected["tags"].items():
@@ -39,9 +40,14 @@ def test_the_right_answers_in_every_format(real_traces, name, cli):
     assert max(map(len, out.splitlines())) <= 80
 
 
-def test_mnist_is_data_bound_and_its_batches_can_be_its_steps(real_traces):
+def test_mnist_is_data_bound_and_its_batches_are_its_steps(real_traces):
     report = analysis.load(real_traces / "mnist_train.sqlite")
-    assert [finding["id"] for finding in report["findings"]] == ["data-bound", "gpu-idle"]
+    assert [finding["id"] for finding in report["findings"]] == [
+        "data-bound",
+        "outside-steps",
+        "gpu-idle",
+    ]
+    assert (report["steps"]["count"], '"Test"' in report["findings"][1]["evidence"]) == (59, True)
     report = analysis.load(real_traces / "mnist_train.sqlite", step_tag="Batch")
     as_in_the_table = analysis.load(real_traces / "mnist_train.sqlite", step_tag="Batch N")
     assert report["steps"]["count"] == as_in_the_table["steps"]["count"] == 59
@@ -56,8 +62,8 @@ def test_mnists_batches_fold_into_one_row(real_traces, cli):
         line[:20].rstrip()
         for line in cli("report", real_traces / "mnist_train.sqlite")[1].splitlines()
     ]
-    assert [line for line in lines if "Batch" in line] == ["    Batch N"]
-    assert {"      Backward pass", "      Forward pass"} <= set(lines)
+    assert [line[:7] for line in lines if "Batch" in line] == ["Batch N"]
+    assert {"  Backward pass", "  Forward pass"} <= {line[:16].rstrip() for line in lines}
 
 
 def test_ranks_communication_and_a_busy_gpu(real_traces, cli):
@@ -76,8 +82,8 @@ def test_the_breakdown_and_the_tags_add_up(real_traces, name):
     report = analysis.load(real_traces / name)
     span_ns, *parts = report["gpu"]["breakdown"].values()
     assert (sum(parts), min(parts) >= 0) == (span_ns, True)
-    (rank,) = report["ranks"]
-    if rank["plot"]:
+    rank = report["ranks"][0]
+    if rank["plot"] and len(rank["plot"]["phases"]) < 10:  # A plot has ten at most.
         phases_ns = sum(sum(phase["ns"]) for phase in rank["plot"]["phases"])
         assert phases_ns + rank["device"]["untagged_ns"] == pytest.approx(span_ns, rel=1e-3)
         assert span_ns == pytest.approx(rank["steps"]["total_ns"], rel=0.01)
@@ -100,12 +106,14 @@ def test_the_breakdown_is_that_of_holistic_trace_analysis(real_traces, rank, com
 
 def test_flash_attention_leads_and_not_the_copy_that_waits_for_it(real_traces, cli):
     path = real_traces / "fsdp_nccl_2proc.sqlite"
-    tags = rows(analysis.load(path))
+    report = analysis.load(path)
+    assert len({rank["pid"] for rank in report["ranks"]}) == 2
+    tags = rows(report)
     assert tags["aten::to"]["span_share"] > 0.5 > 0.1 > tags["aten::to"]["device_share"]
     assert tags["FlashAttnFunc"]["device_share"] == pytest.approx(0.44, abs=0.01)
     out = cli("report", path)[1]
     assert table_lines(out)[0].startswith("FlashAttnFunc ")
-    assert out.startswith("Rank 0, the sum of 2 processes: ")
+    assert out.startswith("Process 145: ")
 
 
 def test_autograds_ranges_sit_under_the_backward_tag(real_traces, cli):

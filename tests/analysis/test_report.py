@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from support import counts, rows
 from traces import MS, loop, overlapping, span, step, table_lines, write
 from xprof_tags import analysis
-from xprof_tags.analysis.model import Names, Ranges
-from xprof_tags.analysis.tree import CallTree
+from xprof_tags.analysis.measure.tree import CallTree
+from xprof_tags.analysis.model import Names
+from xprof_tags.analysis.prepare import nesting
+from xprof_tags.analysis.read.builder import ProcessBuilder
 
 
 @pytest.fixture
@@ -172,8 +174,12 @@ def test_nesting_agrees_with_brute_force(events):
     rows = [(at * MS, (at + ms) * MS, tid, 0, 0, 0, is_async) for at, ms, tid, is_async in events]
     names = Names()
     names.add("x")
-    tree = CallTree(names)
-    parents = tree.add(Ranges.from_rows(rows), 0, False, "")[1].tolist()
+    builder, tree = ProcessBuilder(), CallTree(names)
+    builder.ranges.extend(value for row in rows for value in row)
+    process = builder.finish("", 1)
+    nesting.find_parents(process)
+    tree.add(process)
+    parents = process.parent.tolist()
     covered = set()
     for place, (at, ms, tid, _) in enumerate(events):
         enclosing = [
@@ -183,7 +189,7 @@ def test_nesting_agrees_with_brute_force(events):
         ]
         assert parents[place] == max(enclosing, default=-1)
         covered |= {(parents[place], moment) for moment in range(at, at + ms) if enclosing}
-    assert sum(tree.children_ns) == len(covered) * MS
+    assert -sum(row.self_ns for row in tree.rows) == len(covered) * MS
 
 
 @pytest.mark.parametrize("shrink", [0, 1])

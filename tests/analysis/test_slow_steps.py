@@ -70,7 +70,7 @@ def test_stalls_say_how_often_and_at_what_cost(slow_steps, how_often):
     cost = 200 * len(slow_steps) / (360 + 200 * len(slow_steps))
     assert found["stalls"] == (
         f'{how_often}, taking 206ms where others take 6ms. The extra time is in "optimizer" '
-        f"(+200ms). Up to {cost:.1%} of the mean step could be won."
+        f"(+200ms). Fixing this would save at most {cost:.1%} of the mean step."
     )
 
 

@@ -20,8 +20,9 @@ from traces import (
     timed_loop,
 )
 from xprof_tags import analysis
-from xprof_tags.analysis.model import NONE, ProcessBuilder
-from xprof_tags.analysis.readers import views
+from xprof_tags.analysis.model import NONE
+from xprof_tags.analysis.read import views
+from xprof_tags.analysis.read.builder import ProcessBuilder
 
 
 def framework_view(path, tags, steps, skew=0.3):
@@ -72,7 +73,7 @@ def test_operators_keep_their_tags_when_the_trace_wins():
 def test_a_capture_that_ends_just_after_the_trace_begins_is_not_counted_too():
     def view(path, window, **metadata):
         builder = ProcessBuilder()
-        builder.windows.extend((window[0] * MS, window[1] * MS, 1, 0))
+        builder.windows.extend((window[0] * MS, window[1] * MS, 1))
         builder.steps.extend((100 * MS, 110 * MS, 1, 0))
         builder.ranges.extend((100 * MS, 110 * MS, 1, 0, NONE, NONE, 0))
         builder.metadata = metadata

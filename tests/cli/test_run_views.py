@@ -109,7 +109,9 @@ def test_the_traces_note_on_asynchronous_work_holds_for_nsyss_view(folder):
     second.unlink()
     assert analysis.load(folder)["warnings"] == []
     add_to_trace(first, lambda _: line("notes", asynchronous=True))
-    assert analysis.load(folder)["warnings"][0].startswith("These are host times.")
+    of_nsys, of_times = analysis.load(folder)["warnings"]
+    assert "The capture has no kernels" in of_nsys
+    assert of_times.startswith("These are host times.")
 
 
 @pytest.mark.torch

@@ -37,7 +37,9 @@ def test_a_fork_inside_an_open_range():
     report = analysis.load("xprof_out")
     assert report["warnings"] == []
     # The child goes on with the loop, and so records its step 4 as a rank would.
-    assert counts(report, worker=False)["work"] in (5, 6)
+    assert sum(
+        tag["count"] for tag in report["tags"] if tag["name"] == "work" and not tag["worker"]
+    ) in (5, 6)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 
 from support import counts, job, timeline, trace_events, trace_files
 from xprof_tags import Profiler, analysis
-from xprof_tags.analysis import readers
+from xprof_tags.analysis import read
 from xprof_tags.recorders import machine
 
 needs_schedstat = pytest.mark.skipif(
@@ -124,7 +124,7 @@ def test_the_machines_load_includes_this_process():
     with Profiler(enabled=True, backend="nvtx") as prof:
         for _ in prof.steps(range(2)):
             compute(0.1)
-    (process,) = readers.read(["xprof_out"]).processes
+    (process,) = read.read(["xprof_out"]).processes
     assert process.machine.cores_used / 2 < process.machine.all_cores_used < os.cpu_count() + 1
     assert process.machine.probe_mean_ns > 0
 

@@ -1,4 +1,8 @@
-"""Reads trace files and reports where the time goes. It needs no running job or framework."""
+"""Reads trace files and reports where the time goes. It needs no running job or framework.
+
+A trace goes through `read`, `prepare` and `measure`, and becomes one report. `findings`, `diff` and
+`render` use that report. docs/analysis.md follows a trace through these stages.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from xprof_tags.analysis.api import Report, read_report
 from xprof_tags.analysis.model import TraceError
-from xprof_tags.analysis.report import build_report
-from xprof_tags.analysis.report_object import Report, read_summary
+from xprof_tags.analysis.render import report_json
 
 __all__ = ["Report", "TraceError", "load"]
 
@@ -50,4 +54,4 @@ def load(
         >>> {tag["name"]: tag["count"] for tag in report["tags"]}
         {'data': 3, 'forward': 3}
     """
-    return build_report(read_summary(paths, steps, step_tag))
+    return report_json.build(read_report(paths, steps, step_tag))

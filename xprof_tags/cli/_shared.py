@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from xprof_tags.analysis import output, output_file, readers
-from xprof_tags.analysis.steps import Span, StepSelection, parse_span
-from xprof_tags.analysis.summary import Summary, summarize
-from xprof_tags.analysis.text import pluralize, visible
+from xprof_tags.analysis import prepare, read
+from xprof_tags.analysis.measure import Report, measure
+from xprof_tags.analysis.model import Trace
+from xprof_tags.analysis.model.text import pluralize, visible
+from xprof_tags.analysis.prepare.selection import Span, StepSelection, parse_span
+from xprof_tags.analysis.render import output, output_file
 
 _MAX_WARNINGS = 10
 _PROGRESS_DELAY_SECONDS = 0.5
@@ -33,7 +35,7 @@ def add_report_arguments(parser: argparse.ArgumentParser, *formats: str) -> None
         "--step-tag", metavar="NAME", help="treat each range with this name as a step"
     )
     parser.add_argument(
-        "--latest", action="store_true", help="of several runs in a folder, use only the newest"
+        "--latest", action="store_true", help="don't warn that a folder has older runs too"
     )
     parser.add_argument(
         "--format", choices=formats, help="output format (default: FILE's extension, or table)"
@@ -61,10 +63,17 @@ def print_warnings(warnings: list[str]) -> None:
         say(f"The JSON has {hidden}.")
 
 
-def read_summary(paths: list[str], selection: StepSelection, *, latest: bool = False) -> Summary:
-    """Read and summarise traces. On a terminal, a slow read shows a progress bar."""
-    if not sys.stderr.isatty():
-        return summarize(readers.read(paths, latest=latest), selection)
+def read_report(paths: list[str], selection: StepSelection, *, latest: bool = False) -> Report:
+    trace = (
+        _read_with_progress(paths, latest)
+        if sys.stderr.isatty()
+        else read.read(paths, latest=latest)
+    )
+    prepare.prepare(trace, selection)
+    return measure(trace)
+
+
+def _read_with_progress(paths: list[str], latest: bool) -> Trace:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
@@ -79,7 +88,7 @@ def read_summary(paths: list[str], selection: StepSelection, *, latest: bool = F
             bar.start()
 
     try:
-        return summarize(readers.read(paths, on_progress, latest=latest), selection)
+        return read.read(paths, on_progress, latest=latest)
     finally:
         if bar.live.is_started:
             bar.stop()
@@ -101,12 +110,12 @@ def write_output(
         output_file.write(arguments.output, output_format(arguments), inputs, render)
 
 
-def show(folder: str) -> Summary:
-    """Print the default report on a folder of traces, and return its summary."""
-    summary = read_summary([folder], StepSelection())
-    print_warnings(summary.trace.warnings)
-    output.render(summary, "table", sys.stdout)
-    return summary
+def show(folder: str) -> Report:
+    """Print the default report on a folder of traces, and return it."""
+    report = read_report([folder], StepSelection())
+    print_warnings(report.warnings)
+    output.render(report, "table", sys.stdout)
+    return report
 
 
 def drop_output() -> None:

@@ -10,12 +10,11 @@ from contextlib import suppress
 from typing import TextIO
 
 from xprof_tags.analysis import diff
+from xprof_tags.analysis.diff import gate
+from xprof_tags.analysis.measure import Report
 from xprof_tags.analysis.model import TraceError
-from xprof_tags.analysis.renderers import diff_table
-from xprof_tags.analysis.report import Data
-from xprof_tags.analysis.steps import StepSelection
-from xprof_tags.analysis.summary import Summary
-from xprof_tags.analysis.text import duration
+from xprof_tags.analysis.prepare.selection import StepSelection
+from xprof_tags.analysis.render import diff_json, diff_table
 from xprof_tags.cli import _shared
 
 
@@ -44,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_parse_percentage,
         metavar="PERCENT",
         help="exit with 1 if the mean step or a tag is slower by more than this, such as 10%%, "
-        "and with 2 if nothing could be judged",
+        "and with 2 if that can't be ruled out",
     )
     for flag, run in (("--steps-before", "baseline"), ("--steps-after", "run to compare")):
         parser.add_argument(
@@ -71,13 +70,14 @@ def main(arguments: argparse.Namespace) -> int:
     threshold = arguments.fail_slower
     tolerance = diff.TOLERANCE if threshold is None else min(threshold, diff.TOLERANCE)
     result = diff.compare(before, after, tolerance)
-    # With a gate, the reason for having no verdict is an error, and comes last.
-    error = None if threshold is None else diff.why_nothing_was_judged(result)
-    _shared.print_warnings([warning for warning in result["warnings"] if warning != error])
+    exit_code, messages = (0, []) if threshold is None else gate.apply(result, threshold)
+    # What the gate says comes last, and only once.
+    repeated = result.unjudged if exit_code == 2 else []
+    _shared.print_warnings([warning for warning in result.warnings if warning not in repeated])
 
     def render(out: TextIO) -> None:
         if _shared.output_format(arguments) == "json":
-            print(json.dumps(result, indent=2), file=out)
+            print(json.dumps(diff_json.build(result), indent=2), file=out)
         else:
             diff_table.render(result, out, arguments.all)
 
@@ -87,34 +87,18 @@ def main(arguments: argparse.Namespace) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # The exit code of --fail-slower matters even if nobody reads on.
         _shared.drop_output()
-    if error:
-        _shared.say(f"--fail-slower could judge nothing. {error}")
-        return 2
-    return 0 if threshold is None else _apply_gate(result, threshold)
+    for message in messages:
+        _shared.say(message)
+    return exit_code
 
 
-def _read_run(path: str, arguments: argparse.Namespace, side: str) -> Summary:
+def _read_run(path: str, arguments: argparse.Namespace, side: str) -> Report:
     """Read the run `before` or `after`, with its own steps if they were given."""
     own_span = getattr(arguments, f"steps_{side}")
     selection = StepSelection(own_span or arguments.steps, arguments.step_tag)
     try:
-        return _shared.read_summary([path], selection, latest=arguments.latest)
+        return _shared.read_report([path], selection, latest=arguments.latest)
     except TraceError as error:
         if own_span is None:
             raise
         raise TraceError(str(error).replace(": --steps ", f": --steps-{side} ")) from None
-
-
-def _apply_gate(result: Data, threshold: float) -> int:
-    """Say why the gate of `--fail-slower` fails, if it does, and return the exit code."""
-    limit, step = f"{threshold * 100:g}%", result["step"]
-    is_step_slower = diff.is_slower_than(step, threshold)
-    if is_step_slower:
-        times = f"from {duration(step['before_ns'])} to {duration(step['after_ns'])}"
-        on_rank = f" on rank {step['rank']}" if len(result["ranks"]) > 1 else ""
-        if (step["ratio"] or math.inf) <= 1 + threshold:
-            times += ", where the first includes a warm-up or waits for a CPU"
-        _shared.say(f"The mean step{on_rank} is slower by more than {limit}: {times}.")
-    if paths := diff.paths_slower_than(result, threshold):
-        _shared.say(f"These tags are slower by more than {limit}: {', '.join(paths[:10])}")
-    return 1 if is_step_slower or paths else 0

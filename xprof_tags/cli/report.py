@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from functools import partial
 
-from xprof_tags.analysis import output
-from xprof_tags.analysis.steps import StepSelection
+from xprof_tags.analysis.prepare.selection import StepSelection
+from xprof_tags.analysis.render import output
 from xprof_tags.cli import _shared
 
 
@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     _shared.check_output(arguments)
     selection = StepSelection(arguments.steps, arguments.step_tag)
-    summary = _shared.read_summary(arguments.paths, selection, latest=arguments.latest)
-    _shared.print_warnings(summary.trace.warnings)
+    report = _shared.read_report(arguments.paths, selection, latest=arguments.latest)
+    _shared.print_warnings(report.warnings)
     output_format = _shared.output_format(arguments)
-    render = partial(output.render, summary, output_format, show_all=arguments.all)
-    _shared.write_output(arguments, summary.trace.seen_files, render)
+    render = partial(output.render, report, output_format, show_all=arguments.all)
+    _shared.write_output(arguments, report.trace.seen_files, render)
     return 0

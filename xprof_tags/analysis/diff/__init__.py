@@ -1,79 +1,142 @@
-"""Compares two runs: the whole step, and each tag.
+"""Compares two reports, pass by pass: the step, the time outside the steps, and each tag.
 
-`pairing` decides what is compared with what, and `stalls` which steps count. `load` and `machine`
-bound what the machine could explain, `verdicts` judges the rest, and `entries` writes it down.
+`pairing` decides what is compared with what, and `samples` which steps count. `machine` says what
+the machine explains, `verdicts` judges the rest, and `gate` turns the verdicts into an exit code.
 """
 
 from __future__ import annotations
 
-from xprof_tags.analysis.diff import caveats, entries, load, pairing
+from collections.abc import Iterator
+
+from xprof_tags.analysis.diff import changes, machine, pairing
+from xprof_tags.analysis.diff.comparison import Comparison, Doubt, PassChange
+from xprof_tags.analysis.diff.estimates import MIN_STEPS
+from xprof_tags.analysis.diff.pairing import RankPair
 from xprof_tags.analysis.diff.verdicts import MIN_CHANGE_OF_STEP, Rules
-from xprof_tags.analysis.report import SCHEMA, Data
-from xprof_tags.analysis.summary import Summary
+from xprof_tags.analysis.measure import Report
+from xprof_tags.analysis.model.text import listed, pluralize
 
 #: The smallest relative change that counts, unless `--fail-slower` asks for a smaller one.
 TOLERANCE = 0.1
+#: How often chance alone may make some rank's step, or some tag, look slower.
+_STEP_ERROR_RATE, _TAG_ERROR_RATE = 0.004, 0.002
 
 
-def compare(before: Summary, after: Summary, tolerance: float = TOLERANCE) -> Data:
-    """Return the data that `xprof-tags diff --format json` prints."""
-    rank_pairs = pairing.pair_ranks(before, after)
-    rules = Rules(
-        tolerance,
-        rank_count=max(sum(all(pair) for pair in rank_pairs), 1),
-        tag_count=max(_count_large_tags(before), _count_large_tags(after), 1),
-        contentions=(_highest_contention(before), _highest_contention(after)),
-    )
-    steps: list[Data] = []
-    tags: list[Data] = []
-    for ranks in rank_pairs:
-        rows = pairing.pair_rows(ranks)
-        if ranks.before and ranks.after:
-            comparison = entries.RankComparison(ranks.before, ranks.after, rules)
-            steps.append(comparison.step_entry(rows))
-            tags += map(comparison.tag_entry, rows)
-        elif rank := ranks.before or ranks.after:
-            tags += [entries.unpaired_tag_entry(rank, pair) for pair in rows]
-    return {
-        "schema": SCHEMA,
-        "step": max(steps, key=_importance, default=None),
-        "ranks": steps,
-        "tags": tags,
-        "warnings": caveats.of_runs(before, after, rank_pairs) + caveats.of_verdicts(steps, tags),
+def compare(before: Report, after: Report, tolerance: float = TOLERANCE) -> Comparison:
+    pass_pairs = pairing.pair_passes(before.passes, after.passes)
+    rank_pairs = [
+        pairing.pair_ranks(old.ranks if old else [], new.ranks if new else [])
+        for old, new in pass_pairs
+    ]
+    paired = [pair for pairs in rank_pairs for pair in pairs if all(pair)]
+    tag_count = max(_count_large_tags(before), _count_large_tags(after), 1)
+    rules = Rules(tolerance, _STEP_ERROR_RATE / max(len(paired), 1), _TAG_ERROR_RATE / tag_count)
+    passes, unjudged = [], [*before.missing, *after.missing]
+    warnings = [*before.warnings, *after.warnings, *_clock_warning(paired)]
+    for ordinal, report in (("first", before), ("second", after)):
+        warnings += [f"In the {ordinal} run: {each.describe()}" for each in report.failures[:1]]
+    for (old, new), pairs in zip(pass_pairs, rank_pairs, strict=True):
+        name = (new and new.name) or (old and old.name) or None
+        passes.append(_compare_pass(name, pairs, rules))
+        if old and new:
+            unjudged += _unpaired_ranks(pairs)
+        else:  # What the second run no longer does can't have made it slower.
+            ordinal = "second" if new else "first"
+            text = f"Only the {ordinal} run has the {name}, which were not compared."
+            (unjudged if new else warnings).append(text)
+    unjudged += _reasons_for_no_verdict(passes)
+    warnings += [*unjudged, *_missing_verdicts(passes)]
+    return Comparison(passes, list(dict.fromkeys(warnings)), list(dict.fromkeys(unjudged)))
+
+
+def _compare_pass(name: str | None, pairs: list[RankPair], rules: Rules) -> PassChange:
+    comparisons = {
+        RankPair(old, new): changes.RankComparison(old, new, rules)
+        for old, new in pairs
+        if old and new
     }
+    judges = [each.judge for each in comparisons.values() if each.judge.has_enough_steps]
+    for machines in zip(*(judge.machines for judge in judges), strict=True):
+        machine.share_among_ranks(machines)
+    tags = []
+    for pair in pairs:
+        on_device = all(rank.device for rank in pair if rank)
+        for old, new in pairing.pair_rows(pair):
+            if old and new:
+                tags.append(comparisons[pair].tag(old, new))
+            elif (row := old or new) and (rank := pair.before if old else pair.after):
+                tags.append(changes.unpaired(rank, row, is_added=not old, on_device=on_device))
+    return PassChange(name, [each.step() for each in comparisons.values()], tags)
 
 
-def _count_large_tags(run: Summary) -> int:
+def _count_large_tags(report: Report) -> int:
     """Count the tags that are large enough to get a verdict other than `same`."""
     return sum(
-        row.share is None or max(row.share, row.device_share or 0) >= MIN_CHANGE_OF_STEP
-        for row in run.rows
+        row.share is None
+        or max(row.share, row.device_share or 0) >= MIN_CHANGE_OF_STEP
+        or row.outside_ns > 0
+        for each in report.passes
+        for rank in each.ranks
+        for row in rank.rows
     )
 
 
-def _highest_contention(run: Summary) -> float:
-    return max(map(load.contention, run.ranks), default=0)
+def _unpaired_ranks(pairs: list[RankPair]) -> Iterator[str]:
+    only_first = [str(old.number) for old, new in pairs if old and not new]
+    only_second = [str(new.number) for old, new in pairs if new and not old]
+    for ordinal, numbers in (("first", only_first), ("second", only_second)):
+        if numbers:
+            yield f"Only the {ordinal} run has rank {listed(numbers)}, which was not compared."
 
 
-def _importance(step: Data) -> tuple[float, bool, float]:
-    """Put first the rank that slowed most, or else the slowest, which the others wait for."""
-    slowdown = (step["net_ratio"] or float("inf")) if step["verdict"] == "slower" else 0
-    longest_ns = max(step["before_ns"] or 0, step["after_ns"] or 0)
-    return slowdown, caveats.has_enough_steps(step), longest_ns
+def _reasons_for_no_verdict(passes: list[PassChange]) -> Iterator[str]:
+    steps = [step for each in passes for step in each.steps]
+    if any(step.has_erratic_baseline for step in steps):
+        yield (
+            "The first run's threads competed with other programs for the CPUs, which can hide any "
+            "slowdown. Repeat it on a quiet machine."
+        )
+    if not steps:
+        yield "The runs have no rank in common, so nothing was compared."
+    elif not any(step.has_enough_steps for step in steps):
+        step = max(steps, key=lambda step: min(step.before.step_count, step.after.step_count))
+        yield (
+            f"The first run has {pluralize(step.before.step_count, 'step')} and the second has "
+            f"{step.after.step_count:,}, but a verdict needs {MIN_STEPS} in each. Widen the "
+            "window, or use --step-tag to name a range that marks the steps."
+        )
 
 
-def why_nothing_was_judged(diff: Data) -> str | None:
-    """Return the reason if the diff could test nothing, or else None."""
-    return caveats.why_nothing_was_judged(diff["ranks"])
+def _missing_verdicts(passes: list[PassChange]) -> Iterator[str]:
+    steps = [step for each in passes for step in each.steps]
+    tags = [tag for each in passes for tag in each.tags]
+    if not any(step.has_enough_steps for step in steps):
+        return
+    for each in passes:
+        if short := [str(step.rank) for step in each.steps if not step.has_enough_steps]:
+            of_pass = f" among the {each.name}" if each.name else ""
+            yield f"Rank {listed(short)} has too few steps{of_pass}. A verdict needs {MIN_STEPS}."
+    if tags and all(tag.verdict.word in ("added", "removed") for tag in tags):
+        yield "The runs have no tag in common, so only the whole step was compared."
+    if rare := [tag.name for tag in tags if tag.verdict.doubt == Doubt.TOO_RARE]:
+        yield f"These tags ran in too few steps for a verdict: {listed(rare)}. Widen the window."
+    doubted = ["the step"] * any(step.verdict.doubt == Doubt.MACHINE for step in steps)
+    if count := sum(tag.verdict.doubt == Doubt.MACHINE for tag in tags):
+        doubted.append(pluralize(count, "tag"))
+    if doubted:
+        yield (
+            "The machine may have been slower or busy in one run, so there is no verdict on "
+            f"{' and '.join(doubted)}. Repeat the runs on a quiet machine."
+        )
 
 
-def is_slower_than(entry: Data, threshold: float) -> bool:
-    """Return whether a step or a tag is slower by more than the fraction `threshold`."""
-    ratio = entry["net_ratio"]
-    return entry["verdict"] == "slower" and (ratio is None or ratio > 1 + threshold)
-
-
-def paths_slower_than(diff: Data, threshold: float) -> list[str]:
-    """Return the paths of the tags that are slower by more than the fraction `threshold`."""
-    paths = ["/".join(tag["path"]) for tag in diff["tags"] if is_slower_than(tag, threshold)]
-    return list(dict.fromkeys(paths))  # Several ranks may have the same path.
+def _clock_warning(pairs: list[RankPair]) -> Iterator[str]:
+    """Warn if one run's device times go unused, and its host times may be waits."""
+    for first, second in pairs:
+        if first and second and (first.device is None) != (second.device is None):
+            ordinal, timed = ("first", first) if first.device else ("second", second)
+            if timed.host_times_mislead:
+                yield (
+                    f"Only the {ordinal} run has device times, so host times are compared, and a "
+                    "tag may only be waiting for another's work. Record both runs in the same way."
+                )

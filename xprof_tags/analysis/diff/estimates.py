@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from statistics import NormalDist
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Floats = NDArray[np.float64]
+from xprof_tags.analysis.model import Floats
 
 #: With fewer steps than this, nothing gets a verdict.
 MIN_STEPS = 6
@@ -50,5 +47,5 @@ def trimmed_mean(values: Floats) -> Estimate:
     ordered, cut = np.sort(values), int(len(values) * _TRIMMED_SHARE)
     kept = ordered[cut : len(ordered) - cut]
     winsorized = np.clip(ordered, kept[0], kept[-1])
-    variance = float(winsorized.var()) * len(values) / (len(kept) * (len(kept) - 1))
-    return Estimate(float(kept.mean()), variance, len(kept) - 1)
+    variance = float(winsorized.var()) * len(values) / (len(kept) * max(len(kept) - 1, 1))
+    return Estimate(float(kept.mean()), variance, max(len(kept) - 1, 1))

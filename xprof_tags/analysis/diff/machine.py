@@ -1,251 +1,141 @@
-"""Bounds how much of a slowdown the machine could explain, had the code stayed the same.
+"""Says from recorded facts how much longer the same code would take on the slower run's machine.
 
-The training thread's time has three parts, and a machine lengthens each in its own way:
+A step has three parts, and a machine lengthens each in its own way:
 
-- It waits in the run queue while other work has the CPUs. That is measured, so it is subtracted.
-- It computes, and a shared or throttled CPU does that more slowly.
-- It is blocked. A sleep is not affected, but a wait for a worker or another rank is. So is any
-  time for which a hypervisor keeps the virtual CPU waiting.
+- The training thread waits for a CPU. That is measured, and is taken off both runs' steps.
+- It computes. The probe says how much slower the CPU was.
+- It is blocked. A sleep is not affected, but a wait for a worker, a thread or another rank is. How
+  long those ran, and waited for a CPU, is measured too.
 
-The margins come from runs like those of benchmarks/verdicts.py, on a shared virtual machine.
+Each answer is a pair of times: what the facts explain, and the most that the machine may explain.
+The margins between the two are the smallest that benchmarks/verdicts.py allows.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
-
 import numpy as np
 
-from xprof_tags.analysis.diff import load
-from xprof_tags.analysis.diff.estimates import MIN_STEPS
-from xprof_tags.analysis.diff.load import Load, most_from_unevenness
-from xprof_tags.analysis.diff.runs import Run, Series
+from xprof_tags.analysis.diff.samples import Sample
+from xprof_tags.analysis.measure import Rank
+from xprof_tags.analysis.model import Floats, MachineState
 
-if TYPE_CHECKING:
-    from xprof_tags.analysis.diff.estimates import Floats
-    from xprof_tags.analysis.model import Mask
-
-#: By what factor the same work may be slower than the probe of the CPU's speed suggests. The
-#: probe runs on the training thread, so it says less about work on several CPUs or on another.
-_SPEED_MARGIN = 1.1
-_SPEED_MARGIN_WITH_THREADS = 1.8
-_SPEED_MARGIN_ELSEWHERE = 1.2
-#: By what factor a CPU's speed may differ if no probe tells the two runs apart.
-_UNMEASURED_SPEED_RATIO = 1.25
-#: How many times as much as the rest of the step one tag may suffer from the machine.
-_SENSITIVITY = 2.5
-#: How many times as long as the training thread a worker may have waited for a CPU.
-_WORKER_CONTENTION = 1.25
-#: How many times more evenly a slower CPU lengthens a wait than a busy one does.
-_EVENNESS_OF_SPEED = 4
-#: The rest of the step shows what the machine did only if it has this share of the work.
-_MIN_REST_SHARE = 0.15
-#: If the rest of the step changed by less than this, the machine treated both runs alike.
-_UNCHANGED = 0.005
-
-#: The times of one part of the step, in the fast run and in the slow one.
-Part = tuple[Series, Series]
+#: By what factor work may be slower than the probe suggests, on its CPU and on another.
+_MARGIN, _OTHER_CPU_MARGIN = np.array([1, 1.15]), np.array([1, 1.7])
+#: A tag's median may grow by this factor more than the mean of the blocked time does.
+_BLOCKED_MARGIN = 1.3
+#: Other threads compute with the training thread once they have this share of its CPU time.
+_THREADS_FROM = 0.2
+#: They spin for each other once they wait for a CPU for this share of their time on one.
+_SPINNING_FROM = 0.1
+#: Where the helpers weren't recorded: what a preemption costs, and what an idle machine uses.
+_TIME_SLICE_S, _IDLE_CORES = 0.004, 0.1
 
 
-class Job(NamedTuple):
-    """What is known of all the ranks of the slow run."""
+class _Load:
+    """How a rank spent the mean step. Its helpers are its other threads and its workers."""
 
-    rank_count: int
-    #: The highest `load.contention` of any of them.
-    contention: float
+    def __init__(self, sample: Sample) -> None:
+        times, state = sample.times, sample.rank.machine or MachineState(0, 2, 0)
+        step_ns = self.step_ns = max(sample.mean(sample.rank.host.step_ns[times.covered]).value, 1)
+        preempted = state.preemptions_per_s * _TIME_SLICE_S
+        cpu = min(state.cores_used, 1)
+        queue = min(preempted, 1 - cpu)
+        if times.cpu_ns is not None and times.queue_ns is not None:
+            cpu = min(sample.mean(times.cpu_ns).value / step_ns, 1)
+            queue = sample.mean(times.queue_ns).value / step_ns
+        self.cpu_ns, self.queue_ns = cpu * step_ns, queue * step_ns
+        self.blocked_ns = max(1 - cpu - queue, 0) * step_ns
+        #: A stretch is how many times as long work took because it waited for a CPU.
+        self.stretch = self.helpers_stretch = 1 + queue / max(cpu, 0.02)
+
+        threads, workers = state.thread_cores_used, state.worker_cores_used
+        self.knows_helpers = min(threads, workers) >= 0
+        if self.knows_helpers:
+            queued = state.thread_cores_queued + state.worker_cores_queued
+            self.helpers_stretch = 1 + queued / max(threads + workers, 0.01)
+            self.is_crowded = state.thread_cores_queued > _SPINNING_FROM * max(threads, 0.01)
+        else:
+            threads = max(state.cores_used - cpu, 0)
+            workers = float(state.all_cores_used - state.cores_used > _IDLE_CORES)
+            self.is_crowded = max(self.stretch - 1, preempted) > _SPINNING_FROM
+        self.helpers_ns = (threads + workers) * step_ns
+        may_hide_threads = times.cpu_ns is None and self.is_crowded
+        self.has_threads = threads > _THREADS_FROM * max(cpu, 0.1) or may_hide_threads
+        self.has_rivals = 0.5 < state.all_cores_used - state.cores_used - workers < 1e5
+        # A hypervisor steals from a CPU that has work, and most of all as it wakes from a sleep.
+        own_part = min(2 * (state.cores_used + workers) / max(state.all_cores_used, 0.01), 1)
+        self.stolen_ns = min(own_part * state.all_cores_stolen, 1) * step_ns
 
 
-def compare_machines(fast: Run, slow: Run, slow_job: Job, tolerance: float) -> Machine:
-    fast_load, slow_load = load.load_of(fast, slow), load.load_of(slow, fast)
-    if fast_load is None or slow_load is None:
-        return Machine(fast, slow)
-    return MeasuredMachine(fast, slow, fast_load, slow_load, slow_job, tolerance)
+def _probe_ratio(fast: Rank, slow: Rank) -> float:
+    first, second = fast.machine, slow.machine
+    if not (first and second and first.probe_ns and second.probe_ns):
+        return 1
+    # Where a CPU switches between two speeds, a tag's median follows the probe's median, and the
+    # mean step its mean. The two can differ widely, so take the worse.
+    of_means = second.probe_mean_ns / first.probe_mean_ns if first.probe_mean_ns else 0
+    return max(second.probe_ns / first.probe_ns, of_means, 1)
 
 
 class Machine:
-    """What the machine could have added to the run `slow`, compared with the run `fast`.
+    """What the machine could have added to the run `slow`, compared with the run `fast`."""
 
-    This class goes by the times alone, for traces that say nothing about the machine. There, its
-    work is recognised by making all phases slower and uneven.
-    """
-
-    is_measured = False
-
-    def __init__(self, fast: Run, slow: Run) -> None:
+    def __init__(self, fast: Sample, slow: Sample) -> None:
         self.fast, self.slow = fast, slow
-        #: The ratio by which the work of other threads and processes may have slowed.
-        self.others_ratio = 1.0
+        self.is_known = all(each.rank.machine or each.knows_queue for each in (fast, slow))
+        self._fast, self._slow = _Load(fast), _Load(slow)
+        self._speed = _probe_ratio(fast.rank, slow.rank)
+        #: Whether the CPU time may include spinning for threads that had no CPU, as OpenMP's does.
+        self._may_spin = self._slow.is_crowded & (self._fast.has_threads | self._slow.has_threads)
+        #: Whether other programs caused that, so that the steps' times say little of the code.
+        self.is_erratic = self._may_spin and self._slow.has_rivals and not slow.on_device
+        #: What it adds to the rank that it slows most. The others wait for that one.
+        self.for_peers_ns = np.zeros(2)
 
-    def without_queue(self, tag: Series, steps: Mask) -> Floats:
-        """Return the least that a tag of the slow run could have taken with a CPU to itself."""
-        return tag.ns[steps]
+    def in_step(self) -> Floats:
+        """Return what it adds to the mean step, besides a wait that was taken off."""
+        is_taken_off = self.slow.knows_queue and not self.slow.on_device
+        return self.in_tag(np.inf, self.slow.host_held_ns, without_queue=is_taken_off)
 
-    def harmless_queue_ns(self) -> float:
-        """Return how much of the fast run's extra wait for a CPU may have cost it no time."""
-        return 0
+    def in_tag(self, tag_ns: float, host_ns: float, *, without_queue: bool = False) -> Floats:
+        """Return the same for a tag of the training thread. All of a step's waits may be in it."""
+        fast, slow = self._fast, self._slow
+        slowness = self._speed * (_OTHER_CPU_MARGIN if fast.has_threads else _MARGIN)
+        cpu_ns = (slowness - 1) * np.minimum(min(tag_ns, fast.cpu_ns), slow.cpu_ns / slowness)
+        if self._may_spin:
+            cpu_ns[1] = slow.cpu_ns
 
-    def explains_in_tag(self, part: Part) -> float:
-        """Return the time per step that it could add to a tag, besides a measured queue wait."""
-        if self.slow.on_device:
-            return 0
-        spreads_ns = sum(float(np.ptp(np.quantile(each.ns, (0.1, 0.9)))) for each in part)
-        return min(self._in_proportion_to_rest(part), 1.5 * spreads_ns)
+        # Helpers hold up a step for no longer than they work. A guess at them explains nothing.
+        helped_ns = np.full(2, min(fast.helpers_ns * fast.helpers_stretch, fast.step_ns))
+        helped_ns[0] *= fast.knows_helpers and slow.knows_helpers
+        slowness = self._speed * _OTHER_CPU_MARGIN * slow.helpers_stretch / fast.helpers_stretch
+        blocked_ns = np.maximum(slowness - 1, 0) * helped_ns + slow.stolen_ns + self.for_peers_ns
+        waits_for_others = self.for_peers_ns.any() or self.slow.rank.host_times_mislead
+        if without_queue:  # The fast run's wait was free where it would have waited anyway.
+            saved_ns = max(fast.queue_ns - slow.queue_ns, 0)
+            blocked_ns += np.minimum(saved_ns, np.inf if waits_for_others else helped_ns)
+        growth_ns = max(slow.blocked_ns - fast.blocked_ns, 0)
+        # A wait for a rank or a device may spin, and so not show as blocked time.
+        most_ns = np.inf if waits_for_others else _BLOCKED_MARGIN * growth_ns
+        added_ns = cpu_ns + np.minimum(blocked_ns, [growth_ns, most_ns])
+        return self._limit(added_ns + (0 if without_queue else slow.queue_ns), host_ns)
 
-    def explains_in_step(self, parts: list[Part]) -> float:
-        """Return the same for the mean step, given all of its parts."""
-        if self.slow.weights.period is not None or self.slow.on_device:
-            return 0
-        total_ns = 0.0
-        for part in parts:
-            # Other processes lengthen some steps, but spare the quickest.
-            fast_floor_ns, slow_floor_ns = (float(np.quantile(each.ns, 0.1)) for each in part)
-            floor_growth_ns = max(slow_floor_ns - fast_floor_ns - self.explains_in_tag(part), 0)
-            growth_ns = self._growth_ns(part) - floor_growth_ns
-            total_ns += max(min(growth_ns, self._in_proportion_to_rest(part)), 0)
-        return total_ns
+    def elsewhere(self, work_ns: float, host_ns: float = np.inf) -> Floats:
+        """Return the same for work whose own CPU time isn't known, such as a worker's tag."""
+        slow = self._slow
+        stretch = max(slow.helpers_stretch, slow.stretch) * (1 + slow.stolen_ns / slow.step_ns)
+        most = np.inf if self._may_spin else stretch
+        slowness = self._speed * _OTHER_CPU_MARGIN * [stretch, most]
+        return self._limit((slowness - 1) * max(work_ns, 1), host_ns)
 
-    def _in_proportion_to_rest(self, part: Part) -> float:
-        """Return what the machine could add to a part, going by what the other parts grew by."""
-        step_ns, part_ns = self.fast.mean(self.fast.step.ns), self.fast.mean(part[0].ns)
-        if step_ns - part_ns <= _MIN_REST_SHARE * step_ns:
-            return 0
-        rest_change = self._rest_growth_ns(part) / (step_ns - part_ns)
-        return min(max(_SENSITIVITY * rest_change, 0), 1) * part_ns
-
-    def _growth_ns(self, part: Part) -> float:
-        return self.slow.mean(part[1].ns) - self.fast.mean(part[0].ns)
-
-    def _rest_growth_ns(self, part: Part) -> float:
-        return self._growth_ns((self.fast.step, self.slow.step)) - self._growth_ns(part)
+    def _limit(self, added_ns: Floats, host_ns: float) -> Floats:
+        """A host can keep its device waiting in a tag only for as long as it is in that tag."""
+        limit_ns = host_ns + self.for_peers_ns if self.slow.on_device else np.inf
+        return np.minimum(added_ns, limit_ns) if self.is_known else np.zeros(2)
 
 
-class MeasuredMachine(Machine):
-    """The same, from what the built-in trace recorded about the machine."""
-
-    is_measured = True
-
-    def __init__(
-        self,
-        fast: Run,
-        slow: Run,
-        fast_load: Load,
-        slow_load: Load,
-        slow_job: Job,
-        tolerance: float,
-    ) -> None:
-        super().__init__(fast, slow)
-        self._fast_load, self._slow_load, self._tolerance = fast_load, slow_load, tolerance
-        self._probe_ratio = None
-        if not load.share_a_window(fast.rank, slow.rank):
-            self._probe_ratio = load.probe_ratio(fast_load.state, slow_load.state)
-        speed_ratio = _SPEED_MARGIN_ELSEWHERE * max(self._probe_ratio or _UNMEASURED_SPEED_RATIO, 1)
-        self.others_ratio = speed_ratio * (1 + _WORKER_CONTENTION * slow_job.contention)
-        self._has_other_ranks = slow_job.rank_count > 1
-        self._subtracts_queue = slow.scheduler is not None and not slow.on_device
-        #: The slow run's wait for a CPU, where the compared times still include it.
-        self._remaining_queue_ns = 0 if self._subtracts_queue else slow_load.queue_ns
-
-    def without_queue(self, tag: Series, steps: Mask) -> Floats:
-        """Steps with long waits say little about that, so up to half of `steps` are dropped."""
-        if self.slow.scheduler is None or not self._subtracts_queue:
-            return tag.ns[steps]
-        tag_ns, cpu_ns, queue_ns = (values[steps] for values in (tag.ns, *self.slow.scheduler))
-        # Nothing says in which tag the thread waited. A tag gets its share of the wait as if it
-        # only computed, and two time slices more.
-        share = queue_ns / np.maximum(queue_ns + cpu_ns, 1)
-        most_ns = np.minimum(queue_ns, tag_ns * share + 2 * load.TIME_SLICE_NS)
-        middle_wait_ns = np.sort(queue_ns)[max(len(queue_ns) // 2, MIN_STEPS - 1)]
-        is_quiet = queue_ns <= max(middle_wait_ns, 0.02 * np.median(tag_ns))
-        least_ns: Floats = np.maximum(tag_ns - most_ns, 0)[is_quiet]
-        return least_ns
-
-    def harmless_queue_ns(self) -> float:
-        """That wait is free while the thread would otherwise wait for a worker or a device."""
-        if not self._subtracts_queue:
-            return 0
-        fast, slow = self._fast_load, self._slow_load
-        limits = [fast.queue_ns - slow.queue_ns]
-        # A thread that waits for a device or for other threads may spin, and so not be blocked.
-        if not self.fast.rank.host_times_mislead:
-            limits.append(most_from_unevenness(self.fast.net_step_ns))
-            if not fast.has_threads:
-                limits.append(slow.blocked_ns - fast.blocked_ns)
-        return max(min(limits), 0)
-
-    def explains_in_tag(self, part: Part) -> float:
-        fast, slow, slow_times = self._fast_load, self._slow_load, part[1]
-        if self.slow.on_device:
-            # A slow host adds only idle time, and not much more than it spends in the tag.
-            return min(2 * self.slow.mean(slow_times.host_ns), self._explains_at_most())
-        fast_ns = self.fast.mean(part[0].ns)
-        # The computing that is certainly outside this tag shows how the machine treated the run.
-        rest_change = None
-        if fast.cpu_ns - fast_ns > _MIN_REST_SHARE * fast.cpu_ns:
-            rest_change = self._rest_growth_ns(part) / (fast.cpu_ns - fast_ns)
-        ran_ns = slow_times.ns[slow_times.ns > 0]
-        uneven_ns = most_from_unevenness(ran_ns) if len(ran_ns) else 0
-        if slow.may_spin:
-            if fast.may_spin or rest_change is None or abs(rest_change) > _UNCHANGED:
-                return slow.cpu_ns + self._remaining_queue_ns + min(slow.blocked_ns, uneven_ns)
-            return self._tolerance * fast_ns
-        cpu_ns = self._slower_cpu_ns(min(fast_ns, fast.cpu_ns), rest_change)
-        return max(cpu_ns, self._longer_waits_ns(uneven_ns)) + self._remaining_queue_ns
-
-    def explains_in_step(self, parts: list[Part]) -> float:
-        in_parts_ns, may_hide_growth = 0.0, self._subtracts_queue and self._fast_load.is_busy
-        for part in parts:
-            # A part is explained only as far as it grew, unless the fast run's queue hides that.
-            growth_ns = np.inf if may_hide_growth else max(self._growth_ns(part), 0)
-            in_parts_ns += min(growth_ns, self.explains_in_tag(part))
-        return min(in_parts_ns, self._explains_at_most())
-
-    def _explains_at_most(self) -> float:
-        if self._slow_load.may_spin:
-            return self._slow_load.step_ns
-        cpu_ns = self._slower_cpu_ns(self._fast_load.cpu_ns, None)
-        return cpu_ns + self._longer_waits_ns() + self._remaining_queue_ns
-
-    def _slower_cpu_ns(self, computing_ns: float, rest_change: float | None) -> float:
-        """Return what a slower CPU could add to this much computing."""
-        fast, slow, ratio = self._fast_load, self._slow_load, self._cpu_ratio(rest_change)
-        growth_ns = min((ratio - 1) * computing_ns, slow.cpu_ns)
-        # What may be a wait has grown by computing only if the whole step's CPU time did.
-        if 2 * fast.blocked_ns > computing_ns:
-            growth_ns = min(growth_ns, max(slow.cpu_ns - fast.cpu_ns, 0))
-        # The same code also varies a little from one process to the next.
-        return growth_ns + self._tolerance * ratio * computing_ns
-
-    def _cpu_ratio(self, rest_change: float | None) -> float:
-        """Return how much slower the CPU may have been, by the probe and the rest of the step."""
-        # With a device, the other threads only feed it.
-        has_threads = self._fast_load.has_threads and not self.slow.on_device
-        probe_ratio = self._probe_ratio or 1
-        margin = _SPEED_MARGIN_WITH_THREADS if has_threads else _SPEED_MARGIN
-        most = max(margin * (self._probe_ratio or _UNMEASURED_SPEED_RATIO), 1)
-        # With a queue, the rest of the step has changed for more reasons than the CPU's speed.
-        if rest_change is None or self._fast_load.is_busy:
-            return most if has_threads or self._probe_ratio is None else max(probe_ratio, 1)
-        if has_threads:  # Each thread's CPU has a speed of its own.
-            by_rest = (1 + _SENSITIVITY * abs(rest_change)) ** 2
-            return min(most, max(by_rest, probe_ratio, _SPEED_MARGIN))
-        if self.slow.scheduler is None and abs(rest_change) <= _UNCHANGED:
-            return 1  # Without the steps' own CPU times, there is no better evidence.
-        if rest_change < 0 and probe_ratio < 1:  # Both say that the CPU was faster.
-            return max(1 + rest_change, probe_ratio)
-        return min(most, max(1 + _SENSITIVITY * rest_change, probe_ratio, 1))
-
-    def _longer_waits_ns(self, uneven_ns: float = np.inf) -> float:
-        """Return how much longer workers, or a hypervisor, could have kept the thread blocked.
-
-        Times as even as a sleep's were not lengthened by the machine. `uneven_ns` is the bound
-        that follows from one tag's times.
-        """
-        growth_ns = max(self._slow_load.blocked_ns - self._fast_load.blocked_ns, 0)
-        if self._slow_load.is_alone and not self._has_other_ranks:
-            return min(self._slow_load.stolen_ns, growth_ns)
-        uneven_ns = min(uneven_ns, most_from_unevenness(self.slow.net_step_ns))
-        # The workers kept up with the fast run, so their work took no longer than its step.
-        step_ns = self._fast_load.step_ns
-        starved_ns = min((self.others_ratio - 1) * step_ns, uneven_ns)
-        slowed_ns = min(((self._probe_ratio or 1) - 1) * step_ns, _EVENNESS_OF_SPEED * uneven_ns)
-        return min(max(starved_ns, slowed_ns, 0) + self._slow_load.stolen_ns, growth_ns)
+def share_among_ranks(machines: tuple[Machine, ...]) -> None:
+    if len(machines) > 1:
+        most_ns = np.max([each.in_tag(np.inf, each.slow.host_held_ns) for each in machines], axis=0)
+        for each in machines:
+            each.for_peers_ns = most_ns

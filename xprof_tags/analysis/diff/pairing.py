@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.summary import Summary
+from xprof_tags.analysis.measure import Pass, Rank, Row
+from xprof_tags.analysis.model import Place
 
 #: What `annotate_layers` calls a model by default: its class, with a suffix in the backward pass.
 _CLASS_NAME = re.compile(r"_?([A-Z]\w*)(\.backward)?")
@@ -29,12 +29,40 @@ class RowPair(NamedTuple):
     after: Row | None
 
 
-def pair_ranks(before: Summary, after: Summary) -> list[RankPair]:
+def pair_passes(before: list[Pass], after: list[Pass]) -> list[tuple[Pass | None, Pass | None]]:
+    """Pair the passes that have the same name, and then those whose phases are most alike."""
+
+    def likeness(at: tuple[int, int]) -> tuple[bool, float]:
+        old, new = before[at[0]], after[at[1]]
+        ours, theirs = _phase_names(old), _phase_names(new)
+        return old.name == new.name, len(ours & theirs) / max(len(ours | theirs), 1)
+
+    unpaired, counterparts = dict(enumerate(before)), dict[int, Pass]()
+    candidates = itertools.product(range(len(before)), range(len(after)))
+    for old, new in sorted(candidates, key=likeness, reverse=True):
+        if old in unpaired and new not in counterparts:
+            counterparts[new] = unpaired.pop(old)
+    paired = [(counterparts.get(index), loop) for index, loop in enumerate(after)]
+    return [*paired, *((loop, None) for loop in unpaired.values())]
+
+
+def _phase_names(loop: Pass) -> set[str]:
+    return {row.name for rank in loop.ranks for row in rank.phases}
+
+
+def pair_ranks(before: list[Rank], after: list[Rank]) -> list[RankPair]:
     """Pair ranks by number. Two runs of one rank each are paired whatever their numbers."""
-    if len(before.ranks) == len(after.ranks) == 1:
-        return [RankPair(before.ranks[0], after.ranks[0])]
-    first, second = ({rank.number: rank for rank in run.ranks} for run in (before, after))
-    return [RankPair(first.get(number), second.get(number)) for number in sorted(first | second)]
+    if len(before) == len(after) == 1:
+        return [RankPair(before[0], after[0])]
+    first, second = (
+        {
+            (number, index): rank
+            for number, alike in itertools.groupby(ranks, lambda rank: rank.number)
+            for index, rank in enumerate(alike)
+        }
+        for ranks in (before, after)
+    )
+    return [RankPair(first.get(key), second.get(key)) for key in sorted(first | second)]
 
 
 def pair_rows(ranks: RankPair) -> list[RowPair]:
@@ -62,8 +90,8 @@ def pair_rows(ranks: RankPair) -> list[RowPair]:
         return pairs + [RowPair(row, None) for row in unpaired.values()]
 
     ordered = []
-    for worker in (False, True):
-        stack = pair_siblings(before.roots[worker], after.roots[worker])[::-1]
+    for key in sorted(before.roots | after.roots):
+        stack = pair_siblings(before.roots[key], after.roots[key])[::-1]
         while stack:
             pair = stack.pop()
             ordered.append(pair)
@@ -82,17 +110,17 @@ class _Tree:
     """A rank's rows by parent and name."""
 
     def __init__(self, rank: Rank | None) -> None:
-        self.backend = rank.trainers[0].timeline.process.backend if rank and rank.trainers else None
-        self.roots: dict[bool, dict[str, Row]] = {False: {}, True: {}}
-        self._children: dict[int, dict[str, Row]] = defaultdict(dict)
+        self.backend = rank.backend if rank else None
+        self.roots: dict[tuple[bool, Place], dict[str, Row]] = defaultdict(dict)
+        self._children: dict[Row, dict[str, Row]] = defaultdict(dict)
         for row in rank.rows if rank else ():
             if row.parent is None:
-                self.roots[row.key.worker][row.name] = row
+                self.roots[row.worker, row.place][row.name] = row
             else:
                 self._children[row.parent][row.name] = row
 
     def children(self, row: Row | None) -> dict[str, Row]:
-        return self._children.get(row.index, {}) if row else {}
+        return self._children.get(row, {}) if row else {}
 
     def model(self, row: Row) -> _Model:
         return _Model(row.name, frozenset(self.children(row)))

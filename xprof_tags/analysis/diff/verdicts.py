@@ -1,37 +1,29 @@
-"""Judges whether the whole step, or one tag, is slower or faster in the second run."""
+"""Judges whether a step, a tag or the time outside steps is slower or faster in the second run."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
 from xprof_tags.analysis.diff import estimates
+from xprof_tags.analysis.diff.comparison import Doubt, Verdict
 from xprof_tags.analysis.diff.estimates import MIN_CHANGE_NS, MIN_STEPS, Estimate
-from xprof_tags.analysis.diff.machine import Job, Machine, Part, compare_machines
-from xprof_tags.analysis.diff.runs import Run, Series, have_enough_steps
+from xprof_tags.analysis.diff.machine import Machine
+from xprof_tags.analysis.diff.samples import Sample
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.model import Floats, Place
 
-if TYPE_CHECKING:
-    from xprof_tags.analysis.diff.estimates import Floats
-    from xprof_tags.analysis.model import Mask
-
-#: The values of `doubt`, which says why a verdict is inconclusive.
-DOUBT_MACHINE = "the machine was slower or busy"
-DOUBT_TOO_RARE = "it ran in too few steps"
-DOUBT_OUTSIDE_STEPS = "it ran outside the steps"
-DOUBT_HOST_TIMES = "it may have waited for the device"
-DOUBT_LONG_STEPS = "a few long steps make the difference"
-
-#: How often chance alone may make some rank's step, or some tag, look slower.
-_STEP_ERROR_RATE = 0.004
-_TAG_ERROR_RATE = 0.002
-#: The same for passing what the machine explains, which is already its worst case.
+#: How often chance may lift a change above the most that the machine explains.
 _MACHINE_ERROR_RATE = 0.03
-#: The share of the tolerance by which the step must pass what the machine explains.
-_STEP_SLACK = 0.4
 #: A tag's change must reach this share of the step.
 MIN_CHANGE_OF_STEP = 0.01
+#: What runs outside the steps is rare by its nature, so this many calls get a verdict.
+MIN_CALLS_OUTSIDE = 3
+#: A figure of the first run, and of the second.
+Pair = tuple[float, float]
 
 
 class Rules(NamedTuple):
@@ -39,154 +31,160 @@ class Rules(NamedTuple):
 
     #: The smallest relative change that counts.
     tolerance: float
-    #: How many steps and tags are tested. The more there are, the surer each must be.
-    rank_count: int
-    tag_count: int
-    #: The highest contention for a CPU on any rank of each run.
-    contentions: tuple[float, float]
+    #: How often chance may make one step, or one tag, look slower.
+    step_error_rate: float
+    tag_error_rate: float
 
 
-class Verdict(NamedTuple):
-    verdict: str
-    doubt: str | None = None
-    #: For `slower` and `faster`, the ratio without what isn't the code's doing. None if infinite.
-    net_ratio: float | None = None
+class TagTimes(NamedTuple):
+    """A tag's time in each compared step, on the compared clock and on the host's."""
 
-
-def typical_steps(before: Series, after: Series) -> tuple[Mask, Mask]:
-    """Return the steps of each run over which a tag's median is taken."""
-    # A tag that ran may still have no device time, so the host's says whether it did.
-    first, second = before.host_ns > 0, after.host_ns > 0
-    # If it runs in at most half of the steps, as an optimizer does with gradient accumulation,
-    # its median over all steps would mean nothing.
-    is_rare = all(2 * ran.sum() <= len(ran) for ran in (first, second))
-    first, second = (ran if is_rare and ran.any() else np.ones_like(ran) for ran in (first, second))
-    return first, second
+    ns: Floats = np.zeros(0)
+    host_ns: Floats = np.zeros(0)
 
 
 class Judge:
     """Gives the verdicts for one rank on one clock."""
 
-    def __init__(self, before: Run, after: Run, rules: Rules) -> None:
-        self.before, self.after = before, after
-        self._rules = rules
+    def __init__(self, before: Sample, after: Sample, rules: Rules) -> None:
+        self.before, self.after, self._rules = before, after, rules
+        self.has_enough_steps = min(before.count, after.count) >= MIN_STEPS
 
     @cached_property
-    def _if_slower(self) -> Machine:
-        job = Job(self._rules.rank_count, self._rules.contentions[1])
-        return compare_machines(self.before, self.after, job, self._rules.tolerance)
+    def machines(self) -> tuple[Machine, Machine]:
+        """What could explain that the second run is faster, and that it is slower."""
+        return Machine(self.after, self.before), Machine(self.before, self.after)
 
-    @cached_property
-    def _if_faster(self) -> Machine:
-        job = Job(self._rules.rank_count, self._rules.contentions[0])
-        return compare_machines(self.after, self.before, job, self._rules.tolerance)
+    def _is_large(self, times: Pair, min_change_ns: float = MIN_CHANGE_NS) -> bool:
+        fast_ns, slow_ns = sorted(times)
+        return slow_ns - fast_ns >= max(fast_ns * self._rules.tolerance, min_change_ns)
 
-    @property
-    def knows_the_machine(self) -> bool:
-        return have_enough_steps(self.before, self.after) and self._if_slower.is_measured
+    def _judge(
+        self, times: Pair, change: Estimate, error_rate: float, machine_ns: Floats
+    ) -> Verdict:
+        """Judge a large change against chance, and then against what the machine explains."""
+        is_slower, (fast_ns, slow_ns) = times[1] > times[0], sorted(times)
+        growth = change if is_slower else change._replace(value=-change.value)
+        explained_ns, most_ns = machine_ns.tolist()
+        ratio = max(slow_ns / (fast_ns + explained_ns), 1) if fast_ns + explained_ns else np.inf
+        net_ratio = ratio if is_slower else 1 / ratio
+        if growth.lower_bound(error_rate) <= 0:
+            return Verdict("inconclusive", None, net_ratio)
+        if growth.lower_bound(_MACHINE_ERROR_RATE) <= most_ns or ratio < 1 + self._rules.tolerance:
+            return Verdict("inconclusive", Doubt.MACHINE, net_ratio)
+        return Verdict("slower" if is_slower else "faster", None, net_ratio)
 
-    def _is_large(self, old_ns: float, new_ns: float, min_change_ns: float = MIN_CHANGE_NS) -> bool:
-        """Return whether a time has grown by enough to count."""
-        return new_ns - old_ns >= max(old_ns * self._rules.tolerance, min_change_ns)
+    def _both(self, figure: Callable[[Sample], SupportsFloat]) -> Pair:
+        return float(figure(self.before)), float(figure(self.after))
 
-    def _is_same(self, first_ns: float, second_ns: float) -> bool:
-        return not self._is_large(min(first_ns, second_ns), max(first_ns, second_ns))
-
-    # The whole step
-
-    def step(self, parts: list[Part]) -> Verdict:
-        """Judge the mean step. `parts` has both runs' times of the parts that make it up."""
+    def step(self) -> Verdict:
+        """Judge the mean step."""
         before, after = self.before, self.after
-        if not have_enough_steps(before, after):
-            return Verdict("inconclusive")
-        before_ns, after_ns = before.mean(before.net_step_ns), after.mean(after.net_step_ns)
-        if self._is_same(before_ns, after_ns):
-            if not self._is_same(before.mean(before.step.ns), after.mean(after.step.ns)):
-                return Verdict("inconclusive", DOUBT_MACHINE)
-            if not self._is_same(float(before.step.ns.mean()), float(after.step.ns.mean())):
-                return Verdict("inconclusive", DOUBT_LONG_STEPS)
-            return Verdict("same")
-        is_slower = after_ns > before_ns
-        machine = self._if_slower if is_slower else self._if_faster
-        growth = _step_growth(machine.fast, machine.slow)
-        if growth.lower_bound(_STEP_ERROR_RATE / self._rules.rank_count) <= 0:
-            return Verdict("inconclusive")
-        harmless_ns = machine.harmless_queue_ns()
-        fast_ns, slow_ns = min(before_ns, after_ns) + harmless_ns, max(before_ns, after_ns)
-        ordered_parts = parts if is_slower else [(second, first) for first, second in parts]
-        explained_ns = harmless_ns + machine.explains_in_step(ordered_parts)
-        # The parts' bounds are tight, so a small remainder may still be the machine's.
-        explained_ns += min(explained_ns, _STEP_SLACK * self._rules.tolerance * fast_ns)
-        least_ns = growth.lower_bound(_MACHINE_ERROR_RATE)
-        if least_ns <= explained_ns or not self._is_large(fast_ns, slow_ns):
-            return Verdict("inconclusive", DOUBT_MACHINE)
-        return _changed(is_slower, fast_ns, slow_ns)
-
-    # Tags
-
-    def tag(self, before: Series, after: Series, call_ratio: float | None = None) -> Verdict:
-        """Judge a tag's median. Tags of other threads need the ratio of their median calls."""
-        if not have_enough_steps(self.before, self.after):
-            return Verdict("inconclusive")
-        steps = typical_steps(before, after)
-        if min(used.sum() for used in steps) < MIN_STEPS:
-            return Verdict("inconclusive", DOUBT_TOO_RARE)
-        is_slower = bool(np.median(after.ns[steps[1]]) > np.median(before.ns[steps[0]]))
-        machine = self._if_slower if is_slower else self._if_faster
-        fast, slow = (before, after) if is_slower else (after, before)
-        fast_steps, slow_steps = steps if is_slower else steps[::-1]
-        fast_ns, slow_ns = fast.ns[fast_steps], slow.ns[slow_steps]
-        if not self._has_grown(fast_ns, slow_ns, 0.5):
-            return Verdict("same")
-        error_rate = _TAG_ERROR_RATE / self._rules.tag_count
-        if _tag_growth(fast_ns, slow_ns).lower_bound(error_rate) <= 0:
-            return Verdict("inconclusive")
-        # Other work on a machine lengthens some steps, but spares the quickest.
-        if machine.slow.scheduler is None and not self._has_grown(fast_ns, slow_ns, 0.1):
-            return Verdict("inconclusive")
-        if call_ratio is not None:
-            # Which step another thread's calls fall in is chance, so each call must be slower.
-            growth = call_ratio if is_slower else 1 / call_ratio
-            if growth <= 1 + self._rules.tolerance:
-                return Verdict("inconclusive")
-            is_explained = growth <= machine.others_ratio
+        if not self.has_enough_steps:
+            return Verdict("inconclusive", None, self._ratio_with_stalls())
+        first, second = before.mean(before.net_ns), after.mean(after.net_ns)
+        if self._is_large(times := (float(first.value), float(second.value))):
+            machine_ns = _in_step(self.machines[times[1] > times[0]])
+            change = self._step_change(second.minus(first))
+            verdict = self._judge(times, change, self._rules.step_error_rate, machine_ns)
+        elif self._is_large(self._both(lambda each: each.mean(each.times.step_ns).value)):
+            verdict = Verdict("inconclusive", Doubt.MACHINE)
+        elif self._is_large(self._both(lambda each: each.times.mean_ns)):
+            verdict = Verdict("inconclusive", Doubt.LONG_STEPS)
         else:
-            slow_ns = machine.without_queue(slow, slow_steps)
-            explained_ns = machine.explains_in_tag((fast, slow)) / slow_steps.mean()
-            is_explained = (
-                not self._has_grown(fast_ns, slow_ns, 0.5)
-                or _tag_growth(fast_ns, slow_ns).lower_bound(_MACHINE_ERROR_RATE) <= explained_ns
-            )
-        if is_explained:
-            return Verdict("inconclusive", DOUBT_MACHINE)
-        return _changed(is_slower, float(np.median(fast_ns)), float(np.median(slow_ns)))
+            verdict = Verdict("same")
+        if verdict.word != "slower" and (after.is_steady & ~after.counts).any():
+            return verdict._replace(net_ratio=max(verdict.net_ratio, self._ratio_with_stalls()))
+        return verdict
 
-    @cached_property
-    def _min_tag_change_ns(self) -> float:
-        return max(MIN_CHANGE_NS, MIN_CHANGE_OF_STEP * float(np.median(self.before.step.ns)))
+    def _ratio_with_stalls(self) -> float:
+        """Stalls that look like accidents may be none, so the gate must not pass them."""
+        if not (self.before.count and self.after.count):
+            return 1
+        before_ns, after_ns = self._both(lambda each: each.net_ns[each.is_steady].mean())
+        before_ns += float(self.machines[True].in_step()[0])
+        return after_ns / max(before_ns, 1) if after_ns - before_ns >= MIN_CHANGE_NS else 1
 
-    def _has_grown(self, fast_ns: Floats, slow_ns: Floats, quantile: float) -> bool:
-        old_ns, new_ns = (float(np.quantile(times, quantile)) for times in (fast_ns, slow_ns))
-        return self._is_large(old_ns, new_ns, self._min_tag_change_ns)
+    def _step_change(self, change: Estimate) -> Estimate:
+        """Steps of the same number often do the same work, however much that varies in a run."""
+        before, after = self.before, self.after
+        if np.array_equal(before.times.numbers, after.times.numbers):
+            paired = estimates.mean((after.net_ns - before.net_ns)[before.counts & after.counts])
+            if 4 * paired.variance < change.variance:
+                return paired._replace(value=min(paired.value, change.value, key=abs))
+        return change
+
+    def tag(self, before: TagTimes, after: TagTimes, old: Row | None, new: Row | None) -> Verdict:
+        """Judge the median of a row or of the untagged time, given the steps that it counts in."""
+        is_outside = old is not None and old.place is Place.OUTSIDE_STEPS
+        count = min(len(before.ns), len(after.ns))
+        if not (self.has_enough_steps and count):
+            return Verdict("inconclusive")
+        times = float(np.median(before.ns)), float(np.median(after.ns))
+        steps_per_call = self.before.count / len(before.ns) if is_outside else 1
+        least_ns = MIN_CHANGE_OF_STEP * self.before.times.median_ns * steps_per_call
+        is_large = self._is_large(times, least_ns := max(least_ns, MIN_CHANGE_NS))
+        if count < (MIN_CALLS_OUTSIDE * is_large if is_outside else MIN_STEPS):
+            return Verdict("inconclusive", Doubt.TOO_RARE)
+        if not is_large:
+            return Verdict("same")
+        is_slower = times[1] > times[0]
+        machine, host_ns = self.machines[is_slower], np.median((before, after)[is_slower].host_ns)
+        on_other_thread = not (
+            self.after.on_device or all(row.on_training_thread for row in (old, new) if row)
+        )
+        explain = machine.elsewhere if is_outside or on_other_thread else machine.in_tag
+        change = estimates.trimmed_mean(after.ns).minus(estimates.trimmed_mean(before.ns))
+        machine_ns = explain(min(times), float(host_ns))
+        verdict = self._judge(times, change, self._rules.tag_error_rate, machine_ns)
+
+        # Which step another thread's calls fall in is chance, so each call must have changed.
+        calls_ns = (old.median_ns, new.median_ns) if old and new and on_other_thread else times
+        # Other work on a machine spares the quickest steps.
+        floors_ns = float(np.quantile(before.ns, 0.1)), float(np.quantile(after.ns, 0.1))
+        is_clear = self._is_large(calls_ns, 1) and (
+            self.before.knows_queue or self._is_large(floors_ns, least_ns)
+        )
+        return verdict if is_clear or not verdict.is_a_change else Verdict("inconclusive")
+
+    def outside(self) -> Verdict:
+        """Judge the time outside the steps by what it adds to a step."""
+        if not (self.before.count and self.after.count):
+            return Verdict("inconclusive")
+        outside_ns, step_ns = self._both(lambda each: each.outside_ns), self.before.times.mean_ns
+        if not self._is_large(times := (step_ns + outside_ns[0], step_ns + outside_ns[1])):
+            return Verdict("same")
+        first, first_count = _outside_per_step(self.before.rank)
+        second, second_count = _outside_per_step(self.after.rank)
+        is_slower, change = times[1] > times[0], second.minus(first)
+        machine_ns = self.machines[is_slower].elsewhere(min(outside_ns))
+        verdict = self._judge(times, change, self._rules.step_error_rate, machine_ns)
+        if (first_count, second_count)[is_slower] < MIN_CALLS_OUTSIDE or not self.has_enough_steps:
+            return Verdict("inconclusive", Doubt.TOO_RARE, verdict.net_ratio)
+        return verdict
 
 
-def _tag_growth(fast_ns: Floats, slow_ns: Floats) -> Estimate:
-    return estimates.trimmed_mean(slow_ns).minus(estimates.trimmed_mean(fast_ns))
+def _in_step(machine: Machine) -> Floats:
+    fast, slow = machine.fast, machine.slow
+    if machine.is_known or slow.period or slow.on_device or len(fast.rank.phases) < 2:
+        return machine.in_step()
+    # Other tools' traces say nothing of the machine. Other work on it lengthens every phase, but
+    # spares the quickest steps.
+    slow_ns = {row.path: slow.times.per_step_ns(row) or 0 for row in slow.rank.phases}
+    large = [row for row in fast.rank.phases if (row.share or 0) >= 0.1]
+    all_grew = all(
+        slow_ns.get(row.path, 0) >= 1.05 * (fast.times.per_step_ns(row) or 0) for row in large
+    )
+    floor_growth_ns = np.quantile(slow.net_ns, 0.1) - np.quantile(fast.net_ns, 0.1)
+    growth_ns = slow.mean(slow.net_ns).value - fast.mean(fast.net_ns).value
+    return np.array([0, np.inf if all_grew and floor_growth_ns <= 0.5 * growth_ns else 0])
 
 
-def _step_growth(fast: Run, slow: Run) -> Estimate:
-    """Return how much the mean step grew, without the waits for a CPU."""
-    growth = slow.weights.mean(slow.net_step_ns).minus(fast.weights.mean(fast.net_step_ns))
-    if np.array_equal(fast.times.numbers, slow.times.numbers):
-        # Steps of the same number often do the same work, however much that varies in a run.
-        counts = fast.weights.counts & slow.weights.counts
-        paired = estimates.mean((slow.net_step_ns - fast.net_step_ns)[counts])
-        if 4 * paired.variance < growth.variance:
-            return paired._replace(value=min(paired.value, growth.value))
-    return growth
-
-
-def _changed(is_slower: bool, fast_ns: float, slow_ns: float) -> Verdict:
-    if is_slower:
-        return Verdict("slower", None, slow_ns / fast_ns if fast_ns else None)
-    return Verdict("faster", None, fast_ns / slow_ns)
+def _outside_per_step(rank: Rank) -> tuple[Estimate, int]:
+    """Return the mean, and how many long pauses it rests on. The program chose their number."""
+    tops = [row for row in rank.rows_in(Place.OUTSIDE_STEPS) if row.parent is None]
+    times = sum((rank.outside.of(row) for row in tops[:100]), rank.outside.of(None)).astype(float)
+    is_long = times >= 0.25 * times.max()
+    pauses, share = estimates.mean(times[is_long]), float(is_long.mean())
+    estimate = Estimate(float(times.mean()), share**2 * pauses.variance, pauses.degrees_of_freedom)
+    return estimate, int(is_long.sum()) if times.max() >= MIN_CHANGE_NS else 0

@@ -6,20 +6,26 @@ docs/reports.md lists the rules and their thresholds.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 from xprof_tags.analysis.findings import gpu, memory, slowdown, stalls, straggler, timing
 from xprof_tags.analysis.findings.base import Problem
-from xprof_tags.analysis.folding import Pass
-from xprof_tags.analysis.rank import Rank
+from xprof_tags.analysis.measure import Pass, Rank, Report
 
 
-def find(folded: Pass) -> list[dict[str, Any]]:
+class Finding(NamedTuple):
+    id: str
+    evidence: str
+    advice: str
+    rank: int
+
+
+def find(report: Report, loop: Pass) -> list[Finding]:
     """Return a pass's findings: each kind at most once, for the rank where it is worst."""
-    ranks = [rank for rank in folded.summary.ranks if rank.trainers]
+    ranks = loop.ranks
 
-    def on_each_rank(rule: Callable[[Rank], Iterator[Problem]]) -> list[tuple[Problem, int]]:
-        return [(problem, rank.number) for rank in ranks for problem in rule(rank)]
+    def on_each_rank(rule: Callable[[Rank], Iterator[Problem]]) -> list[tuple[Problem, Rank]]:
+        return [(problem, rank) for rank in ranks for problem in rule(rank)]
 
     def others(rank: Rank) -> list[Rank]:
         return [other for other in ranks if other is not rank]
@@ -27,7 +33,7 @@ def find(folded: Pass) -> list[dict[str, Any]]:
     problems = {
         "slowdown": on_each_rank(lambda rank: slowdown.find(rank, others(rank))),
         "data-bound": on_each_rank(timing.data_bound),
-        "straggler": list(straggler.find(ranks)),
+        "straggler": [] if report.missing else list(straggler.find(ranks)),  # It may be that one.
         "stalls": on_each_rank(lambda rank: stalls.find(rank, others(rank))),
         "outside-steps": on_each_rank(timing.outside_steps),
         "gpu-idle": on_each_rank(gpu.idle),
@@ -40,17 +46,11 @@ def find(folded: Pass) -> list[dict[str, Any]]:
     for finding_id, found in problems.items():
         if not found:
             continue
-        worst, rank_number = max(found, key=lambda item: item[0].severity)
-        where = [f"on rank {rank_number}"] * (len(ranks) > 1)
-        if folded.name is not None:
-            where.append(f"{'after' if finding_id == 'outside-steps' else 'in'} the {folded.name}")
+        worst, rank = max(found, key=lambda item: item[0].severity)
+        where = [f"on {rank.label}"] * (len(ranks) > 1)
+        if loop.name is not None:
+            where.append(f"{'after' if finding_id == 'outside-steps' else 'in'} the {loop.name}")
         evidence = ", ".join([*where, worst.evidence])
-        findings.append(
-            {
-                "id": finding_id,
-                "evidence": evidence[0].upper() + evidence[1:],
-                "advice": worst.advice,
-                "rank": rank_number,
-            }
-        )
+        evidence = evidence[0].upper() + evidence[1:]
+        findings.append(Finding(finding_id, evidence, worst.advice, rank.number))
     return findings

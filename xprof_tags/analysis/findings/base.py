@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from xprof_tags.analysis.rank import Rank, StepTimes
-from xprof_tags.analysis.text import percent
-
-if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints
-
-#: A problem that costs less than this per step is not worth reporting.
-MIN_COST_NS = 1e6
+from xprof_tags.analysis.measure import Rank
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
+from xprof_tags.analysis.model import Ints
+from xprof_tags.analysis.model.text import percent
 
 
 class Problem(NamedTuple):
@@ -27,35 +20,18 @@ class Problem(NamedTuple):
     advice: str
 
 
-def count_warm_up_steps(times: StepTimes) -> int:
-    """Count the leading steps that are far slower than those in the second half of the run."""
-    if len(times.numbers) < 5:
-        return 0
-    step_ns = times.step_ns
-    half = len(step_ns) // 2
-    median = float(np.median(step_ns[half:]))
-    p90 = float(np.quantile(step_ns[half:], 0.9))
-    is_slow = step_ns[:half] > max(2 * median, median + 5 * MIN_COST_NS, 1.5 * p90)
-    return int(np.argmin(np.r_[is_slow, False]))
-
-
-def after_warm_up(rank: Rank) -> slice:
-    return slice(count_warm_up_steps(rank.times), None)
-
-
-def share_after_warm_up(rank: Rank, times: Ints) -> float:
+def steady_share(rank: Rank, times: Ints) -> float:
     """Return the share that these times per step have after the warm-up, or 0 if it is trivial."""
-    steady = after_warm_up(rank)
+    steady = rank.times.steady
     times, step_ns = times[steady], rank.times.step_ns[steady]
     if not step_ns.any() or times.mean() < MIN_COST_NS:
         return 0
     return min(float(times.sum() / step_ns.sum()), 1)
 
 
-def exceeds_noise(difference_ns: float, deviation_ns: float, count: int, other_count: int) -> bool:
-    """Whether two samples' medians differ by five standard errors. Many pairs are looked at."""
-    standard_error_ns = 1.25 * deviation_ns * math.sqrt(1 / count + 1 / other_count)
-    return bool(difference_ns >= 5 * standard_error_ns)
+def describe_share(rank: Rank, share: float) -> str:
+    """The table's shares include the warm-up, so this says where a finding's differs."""
+    return f"{percent(share)} of {whole(rank)}" + " after the warm-up" * bool(rank.times.warm_up)
 
 
 def whole(rank: Rank) -> str:
@@ -65,4 +41,4 @@ def whole(rank: Rank) -> str:
 
 def gain(share: float, of: str) -> str:
     """Return the sentence that ends a finding's evidence."""
-    return f" Up to {percent(share)} of {of} could be won."
+    return f" Fixing this would save at most {percent(share)} of {of}."

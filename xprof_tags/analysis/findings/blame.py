@@ -5,8 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from xprof_tags.analysis.findings import tag_names
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.rows import Row
+from xprof_tags.analysis.measure import Rank, Row
 
 
 class Suspicion(IntEnum):
@@ -25,7 +24,7 @@ def suspicion(row: Row | None, others: list[Rank]) -> Suspicion:
     """Judge a row by its name. None stands for untagged time."""
     if row is None:
         return Suspicion.ORDINARY
-    path = row.key.path
+    path = row.path
     if any(map(tag_names.waits_for_ranks, path)):
         return Suspicion.WAITS
     if is_exclusive(row, others):
@@ -38,5 +37,5 @@ def suspicion(row: Row | None, others: list[Rank]) -> Suspicion:
 
 def is_exclusive(row: Row, others: list[Rank]) -> bool:
     """Whether most of the other ranks lack this row."""
-    having = sum(other.row_at(row.key.path, row.key.place) is not None for other in others)
+    having = sum(other.row_at(row.path, row.place) is not None for other in others)
     return 2 * having < len(others)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from xprof_tags.analysis import gpu
-from xprof_tags.analysis.findings.base import MIN_COST_NS, Problem, after_warm_up, gain, whole
-from xprof_tags.analysis.gpu_work import Activity
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.text import join, percent, quoted
-from xprof_tags.analysis.tree import Place
+from xprof_tags.analysis.findings.base import Problem, describe_share, gain, whole
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
+from xprof_tags.analysis.model import Activity, Place
+from xprof_tags.analysis.model.text import join, percent, quoted
 
 _MAX_TAGS_NAMED = 3
 #: A tag is named if it has this fraction of the lost time.
@@ -22,7 +21,7 @@ def idle(rank: Rank) -> Iterator[Problem]:
     if share > 0.5:
         yield Problem(
             share,
-            f"the GPU is idle for {percent(share)} of {whole(rank)}{_where(rank, Activity.IDLE)}."
+            f"the GPU is idle for {describe_share(rank, share)}{_where(rank, Activity.IDLE)}."
             + gain(share, whole(rank)),
             "Shorten or overlap the host's work, avoid waits such as .item(), or use larger "
             "batches or CUDA graphs.",
@@ -34,7 +33,7 @@ def exposed_communication(rank: Rank) -> Iterator[Problem]:
     if share >= 0.1:
         yield Problem(
             share,
-            f"the GPU communicates and computes nothing for {percent(share)} of {whole(rank)}"
+            f"the GPU communicates and computes nothing for {describe_share(rank, share)}"
             f"{_where(rank, Activity.COMMUNICATION)}." + gain(share, whole(rank)),
             "Overlap the collectives with compute, or send less, as with gradient accumulation "
             "or 16-bit gradients. A collective also waits for the slowest rank, so compare them.",
@@ -43,40 +42,39 @@ def exposed_communication(rank: Rank) -> Iterator[Problem]:
 
 def _share(rank: Rank, activity: Activity) -> float:
     """Return the activity's share of the GPU's time after the warm-up, or 0 if it is trivial."""
-    timelines = [trainer.timeline for trainer in rank.trainers]
-    if any(timeline.process.has_unread_work for timeline in timelines):
-        return 0  # That work may fill the gaps.
+    if rank.gpu is None or rank.gpu.is_faulty or rank.has_unread_work:
+        return 0
     if rank.times.source == "kernels":
-        steady = after_warm_up(rank)
+        steady = rank.times.steady
         lost_ns = int(rank.times.of(None, activity)[steady].sum())
         total_ns = int(rank.times.step_ns[steady].sum())
     else:
-        parts = gpu.breakdown(timelines)
-        lost_ns, total_ns = parts[gpu.BREAKDOWN_KEYS[activity]], parts["span_ns"]
+        lost_ns, total_ns = rank.gpu.breakdown[activity], rank.gpu.span_ns
     return lost_ns / total_ns if lost_ns >= MIN_COST_NS else 0
 
 
 def _where(rank: Rank, activity: Activity) -> str:
     """Name the tags with most of the activity's time: the innermost that have a large part."""
-    times, steady = rank.times, after_warm_up(rank)
+    times, steady = rank.times, rank.times.steady
     if times.source != "kernels" or not rank.rows:
         return ""
     lost_ns = int(times.of(None, activity)[steady].sum())
     min_ns = _MIN_PART * lost_ns
     by_label: Counter[str] = Counter()
     #: For each row, the time of the named rows below it. None stands for the whole step.
-    named_ns: Counter[int | None] = Counter()
+    named_ns: Counter[Row | None] = Counter()
     for row in reversed(rank.rows_in(Place.IN_STEPS)):  # Children come first.
-        explained_ns = named_ns[row.index]
+        explained_ns = named_ns[row]
         if row.on_training_thread and (row.device_ns or 0) >= min_ns:
             row_ns = int(times.of(row, activity)[steady].sum())
             if row_ns - explained_ns >= min_ns:
-                by_label[f"in {quoted(*row.key.path)}"] += row_ns - explained_ns
+                by_label[f"in {quoted(*row.path)}"] += row_ns - explained_ns
                 explained_ns = row_ns
         named_ns[row.parent] += explained_ns
     if rank.has_steps:
-        phases = [row for row in rank.rows if row.is_phase]
-        untagged_ns = lost_ns - sum(int(times.of(row, activity)[steady].sum()) for row in phases)
+        untagged_ns = lost_ns - sum(
+            int(times.of(row, activity)[steady].sum()) for row in rank.phases
+        )
         if untagged_ns >= min_ns:
             by_label["outside all tags"] = untagged_ns
     total_ns = int(times.step_ns[steady].sum())

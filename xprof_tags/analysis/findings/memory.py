@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis import intervals
 from xprof_tags.analysis.findings.base import Problem
-from xprof_tags.analysis.model import NONE, Quantity
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.rows import NestedTimeline, Row
-from xprof_tags.analysis.text import join, size
-
-if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.model import Ints
+from xprof_tags.analysis.model.text import join, size
 
 _MIN_STEPS = 8
 #: The least growth per step that counts. Resident memory also moves with malloc's caches.
@@ -41,35 +36,28 @@ class _Suspects(NamedTuple):
 
 
 def growth(rank: Rank) -> Iterator[Problem]:
-    if rank.memory is None:
+    if (memory := rank.memory) is None:
         return
-    is_allocator = rank.memory.kind == "allocator"
-    for trainer in rank.memory.trainers:
-        used = trainer.timeline.step_values(Quantity.STEP_MEMORY)
-        for steps in _unbroken_runs(trainer, used):
-            rate = _steady_growth(used[steps], is_allocator)
-            if rate < (_MIN_ALLOCATOR_BYTES if is_allocator else _MIN_RESIDENT_BYTES):
-                continue
-            later = steps[len(steps) // 2 :]
-            actual_rate = int(used[later[-1]] - used[later[0] - 1]) / len(later)
-            suspects = _find_leak(rank, _net_per_step(trainer, later), rate, actual_rate)
-            what = "allocated" if is_allocator else "resident"
-            where = "Look there" if is_allocator else _RESIDENT_CAVEAT
-            yield Problem(
-                rate,
-                f"{what} memory grows by {size(rate)} per step, to {size(int(used[steps[-1]]))}, "
-                f"and does not level off. {_describe(suspects)}",
-                f"{where} for something that is kept from step to step, such as a list of "
-                "outputs, or a loss that is stored with its graph. Store loss.item() instead.",
-            )
-
-
-def _unbroken_runs(trainer: NestedTimeline, used: Ints) -> list[Ints]:
-    """Return the indexes of each long run of measured steps. Memory may grow between windows."""
-    timeline = trainer.timeline
-    steps = np.flatnonzero(used != NONE)
-    breaks = np.flatnonzero((np.diff(steps) != 1) | timeline.ends_a_window()[steps[:-1]]) + 1
-    return [run for run in np.split(steps, breaks) if len(run) >= _MIN_STEPS]
+    used, is_allocator = memory.used, memory.kind == "allocator"
+    for steps in np.split(np.arange(len(used)), np.flatnonzero(memory.begins_run)[1:]):
+        rate = _steady_growth(used[steps], is_allocator) if len(steps) >= _MIN_STEPS else 0
+        if rate < (_MIN_ALLOCATOR_BYTES if is_allocator else _MIN_RESIDENT_BYTES):
+            continue
+        later = steps[len(steps) // 2 :]
+        actual_rate = int(used[later[-1]] - used[later[0] - 1]) / len(later)
+        net = {
+            row: total / len(later) for row, total in memory.net_bytes(later[0], later[-1]).items()
+        }
+        suspects = _find_leak(rank, net, rate, actual_rate)
+        what = "allocated" if is_allocator else "resident"
+        where = "Look there" if is_allocator else _RESIDENT_CAVEAT
+        yield Problem(
+            rate,
+            f"{what} memory grows by {size(rate)} per step, to {size(int(used[steps[-1]]))}, "
+            f"and does not level off. {_describe(suspects)}",
+            f"{where} for something that is kept from step to step, such as a list of "
+            "outputs, or a loss that is stored with its graph. Store loss.item() instead.",
+        )
 
 
 def _steady_growth(used: Ints, is_allocator: bool) -> float:
@@ -91,23 +79,12 @@ def _steady_growth(used: Ints, is_allocator: bool) -> float:
     return rate if len(highs) and pauses[-1] <= pauses[:-1].max() + 1 else 0
 
 
-def _net_per_step(trainer: NestedTimeline, steps: Ints) -> dict[int, float]:
-    """Return what each of the training thread's rows leaves allocated, per step of these."""
-    timeline = trainer.timeline
-    values, step = timeline.range_values(Quantity.MEMORY_NET), timeline.step_of_ranges()
-    counts = (values != NONE) & (step >= steps[0]) & (step <= steps[-1]) & ~timeline.encloses_step
-    counts &= timeline.ranges.thread == timeline.training_thread
-    rows, position = np.unique(trainer.row_of_range[counts], return_inverse=True)
-    net_bytes = intervals.sum_by_group(position, values[counts], len(rows)) / len(steps)
-    return dict(zip(rows.tolist(), net_bytes.tolist(), strict=True))
-
-
 def _find_leak(rank: Rank, net: dict[int, float], rate: float, step_net: float) -> _Suspects:
     """Choose among the phases, and then among the children for as long as one of them is clear."""
     children: dict[int | None, list[_Part]] = {}
     measured_ancestor: dict[int | None, int | None] = {None: None}
     for row in rank.rows:
-        above = measured_ancestor[row.parent]
+        above = measured_ancestor[row.parent.index if row.parent else None]
         measured_ancestor[row.index] = row.index if row.index in net else above
         if row.index in net:
             children.setdefault(above, []).append(_Part(row, net[row.index]))
@@ -147,7 +124,7 @@ def _describe(suspects: _Suspects) -> str:
     if not suspects.parts:
         return "No tag accounts for it."
     places = [
-        (f'in "{"/".join(part.row.key.path)}"' if part.row else "outside all tags")
+        (f'in "{"/".join(part.row.path)}"' if part.row else "outside all tags")
         + f" ({size(part.net_bytes, signed=True)} per step)"
         for part in suspects.parts[:_MAX_TAGS_NAMED]
     ]

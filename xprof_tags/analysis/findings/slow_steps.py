@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xprof_tags.analysis.findings import blame
-from xprof_tags.analysis.findings.base import (
-    after_warm_up,
-)
 from xprof_tags.analysis.findings.blame import Suspicion
-from xprof_tags.analysis.intervals import concatenate
-from xprof_tags.analysis.model import Quantity
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.text import duration, join, ordinal, quoted
-
-if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints, Mask
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.measure.slow_steps import numbers_restart
+from xprof_tags.analysis.model import Ints, Mask
+from xprof_tags.analysis.model.text import duration, join, ordinal, quoted
 
 _MAX_TAGS_NAMED = 3
 #: From this share of the slow steps, their wait for a CPU is worth a mention.
@@ -32,27 +25,13 @@ class Growth(NamedTuple):
     extra_ns: float
 
 
-def spread(step_ns: Ints) -> float:
-    """Return the median distance from the median."""
-    return float(np.median(np.abs(step_ns - np.median(step_ns))))
-
-
-def run_queue_wait(rank: Rank) -> Ints:
-    """Return the time in each step for which the training thread was waiting for a CPU."""
-    if rank.device is not None:
-        return np.zeros(len(rank.device.step_ns), np.int64)
-    timelines = [trainer.timeline for trainer in rank.trainers]
-    waits = concatenate([each.step_values(Quantity.STEP_RUN_QUEUE_WAIT) for each in timelines])
-    return np.clip(waits, 0, rank.host.step_ns)
-
-
 def mention_busy_machine(rank: Rank, is_slow: Mask) -> str:
     """Return a sentence to append if the slow steps spent much time waiting for a CPU.
 
     That wait may not be all that a busy machine costs: threads spin for one that has no CPU.
     """
-    steady = after_warm_up(rank)
-    waited_ns, step_ns = run_queue_wait(rank)[steady][is_slow], rank.times.step_ns[steady][is_slow]
+    steady = rank.times.steady
+    waited_ns, step_ns = rank.times.waited_ns[steady][is_slow], rank.times.step_ns[steady][is_slow]
     if (share := waited_ns.sum() / step_ns.sum()) < _NOTABLE_WAIT_SHARE:
         return ""
     return (
@@ -63,7 +42,7 @@ def mention_busy_machine(rank: Rank, is_slow: Mask) -> str:
 
 def what_grew(rank: Rank, is_slow: Mask, is_usual: Mask) -> list[Growth]:
     """Return the tags that explain the slow steps' extra time, as deep as one child explains it."""
-    times, steady = rank.times, after_warm_up(rank)
+    times, steady = rank.times, rank.times.steady
 
     def extra_ns(per_step: Ints) -> float:
         return float(per_step[steady][is_slow].mean() - per_step[steady][is_usual].mean())
@@ -78,7 +57,7 @@ def what_grew(rank: Rank, is_slow: Mask, is_usual: Mask) -> list[Growth]:
         if cause.extra_ns < least_ns:
             break
         for row in large_rows:  # Parents come first, so one pass reaches the deepest.
-            if cause.row and row.parent == cause.row.index:
+            if cause.row and row.parent is cause.row:
                 child = Growth(row, extra_ns(times.of(row)))
                 cause = child if child.extra_ns >= 0.7 * cause.extra_ns else cause
         causes.append(cause)
@@ -89,7 +68,7 @@ def describe(causes: list[Growth], suspicion: Suspicion, others: list[Rank]) -> 
     if not causes:
         return "The extra time is spread over many tags."
     places = [
-        (f"in {quoted(*row.key.path)}" if row else "outside all tags") + f" (+{duration(extra_ns)})"
+        (f"in {quoted(*row.path)}" if row else "outside all tags") + f" (+{duration(extra_ns)})"
         for row, extra_ns in causes
     ]
     may_wait = others and suspicion <= Suspicion.MAY_WAIT
@@ -100,10 +79,6 @@ def describe(causes: list[Growth], suspicion: Suspicion, others: list[Rank]) -> 
 
 def suspicion_of(causes: list[Growth], others: list[Rank]) -> Suspicion:
     return blame.suspicion(causes[0].row, others) if causes else Suspicion.WAITS
-
-
-def numbers_restart(numbers: Ints) -> bool:
-    return bool((np.diff(numbers) <= 0).any())
 
 
 def step_name(numbers: Ints, index: int) -> str:

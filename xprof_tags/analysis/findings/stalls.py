@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis import outside
 from xprof_tags.analysis.findings import slow_steps, tag_names
-from xprof_tags.analysis.findings.base import (
-    MIN_COST_NS,
-    Problem,
-    after_warm_up,
-    gain,
-)
-from xprof_tags.analysis.findings.slowdown import find_slow_stretch
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.text import duration, join, ordinal
+from xprof_tags.analysis.findings.base import Problem, gain
+from xprof_tags.analysis.measure import Rank
+from xprof_tags.analysis.measure.slow_steps import first_of_each_burst, numbers_restart, period
+from xprof_tags.analysis.model import Ints, Mask
+from xprof_tags.analysis.model.text import duration, join, ordinal
 
-if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints, Mask
-
-#: How much longer than usual a stall is. Irregular ones might just be long batches, and need more.
-_STALL_RATIO, _IRREGULAR_STALL_RATIO = 1.5, 4
+#: Irregular stalls might just be long batches, and must take this many times as long as usual.
+_IRREGULAR_STALL_RATIO = 4
 #: One or two stalls must cost this much, and a quarter of the run, since any machine has hiccups.
 _MIN_RARE_STALLS_NS = 100e6
 
@@ -37,20 +29,20 @@ class _Series(NamedTuple):
 
 
 def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
-    steady = after_warm_up(rank)
+    steady = rank.times.steady
     step_ns, numbers = rank.times.step_ns[steady], rank.times.numbers[steady]
     # With host times alone, a step that waits for the device looks like a stall.
     if rank.lacks_true_times or not rank.has_steps or len(step_ns) < 5:
         return
-    extra_ns = _extra_time_of_stalls(rank)
+    extra_ns = rank.times.stall_ns
     total_ns = max(int(step_ns.sum()), 1)
     if extra_ns.sum() < 0.1 * total_ns:
         return
     is_usual = extra_ns == 0
-    usual_ns = float(np.median(step_ns[is_usual]))
+    usual_ns = rank.times.typical_ns
     found = []
     for is_stall in _split_by_cause(rank, extra_ns):
-        series = _Series(is_stall, float(extra_ns[is_stall].sum()), _period(is_stall, numbers))
+        series = _Series(is_stall, float(extra_ns[is_stall].sum()), period(is_stall, numbers))
         if series.period and _is_gradient_accumulation(rank, is_stall):
             continue
         if series.period or step_ns[is_stall].mean() >= _IRREGULAR_STALL_RATIO * usual_ns:
@@ -81,32 +73,9 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
     )
 
 
-def _extra_time_of_stalls(rank: Rank) -> Ints:
-    """Return how much longer than usual each stall takes, and 0 for the other steps."""
-    steady = after_warm_up(rank)
-    step_ns = rank.times.step_ns[steady]
-    own_ns = step_ns - slow_steps.run_queue_wait(rank)[steady]
-    # A window's last step may run on until the program exits.
-    is_last = outside.ends_a_window(rank)[rank.times.covered][steady]
-    own_ns[is_last] -= rank.times.untagged_ns[steady][is_last]
-    stall_ns = np.zeros(len(step_ns), np.int64)
-    for part in filter(len, np.split(np.arange(len(step_ns)), find_slow_stretch(step_ns) or [])):
-        # On a long ramp, only the steps nearby say what is usual.
-        for near in np.array_split(part, max(len(part) // 50, 1)):
-            shortest_ns, longest_ns = own_ns[near].min(), own_ns[near].max()
-            if longest_ns <= max(_STALL_RATIO * shortest_ns, shortest_ns + 5 * MIN_COST_NS):
-                continue  # This saves the medians, which are slow in a long run.
-            usual_ns = np.median(own_ns[near])
-            noise_ns = 8 * slow_steps.spread(own_ns[near])
-            least_ns = max((_STALL_RATIO - 1) * usual_ns, noise_ns, 5 * MIN_COST_NS)
-            extra_ns = own_ns[near] - usual_ns
-            stall_ns[near] = np.where(extra_ns > least_ns, extra_ns, 0)
-    return stall_ns
-
-
 def _split_by_cause(rank: Rank, extra_ns: Ints) -> list[Mask]:
     """Group the stalls by the phase that has most of their extra time, if one has."""
-    times, steady, is_stall = rank.times, after_warm_up(rank), extra_ns > 0
+    times, steady, is_stall = rank.times, rank.times.steady, extra_ns > 0
     least_share = 0.5 * extra_ns[is_stall].min() / times.step_ns.sum()
     phases = [row for row in rank.rows if row.is_phase and (times.share(row) or 0) >= least_share]
     cause = np.full(len(extra_ns), -1)
@@ -116,31 +85,17 @@ def _split_by_cause(rank: Rank, extra_ns: Ints) -> list[Mask]:
     return [is_stall & (cause == index) for index in np.unique(cause[is_stall])]
 
 
-def _first_of_each_burst(is_stall: Mask) -> Ints:
-    return np.flatnonzero(is_stall & ~np.r_[False, is_stall[:-1]])
-
-
-def _period(is_stall: Mask, numbers: Ints) -> int | None:
-    """Return the number of steps from one stall to the next, if it is nearly always the same."""
-    first = _first_of_each_burst(is_stall)
-    positions = first if slow_steps.numbers_restart(numbers) else numbers[first]
-    distances, counts = np.unique(np.diff(positions), return_counts=True)
-    if len(first) < 3 or counts.max() < max(2, 0.6 * counts.sum()):
-        return None
-    return int(distances[counts.argmax()])
-
-
 def _how_often(series: _Series, numbers: Ints) -> str:
     indexes = np.flatnonzero(series.is_stall)
     count, tally = len(indexes), f"({len(indexes):,} of {len(numbers):,})"
     if count > 1 and len(set(numbers[indexes].tolist())) == 1:
         return f"step {numbers[indexes[0]]} stalls in {count:,} epochs"
     if series.period:
-        burst = round(count / len(_first_of_each_burst(series.is_stall)))
+        burst = round(count / len(first_of_each_burst(series.is_stall)))
         if burst > 1:
             return f"every {series.period:,} steps, {burst} in a row stall {tally}"
         return f"every {ordinal(series.period)} step stalls {tally}"
-    limit = 2 if slow_steps.numbers_restart(numbers) else 5
+    limit = 2 if numbers_restart(numbers) else 5
     listed = [slow_steps.step_name(numbers, index) for index in indexes[:limit]]
     listed += [f"{count - limit:,} more"] * (count > limit)
     return f"steps {join(listed)} stall" if count > 1 else f"step {listed[0]} stalls"
@@ -148,7 +103,7 @@ def _how_often(series: _Series, numbers: Ints) -> str:
 
 def _is_gradient_accumulation(rank: Rank, is_stall: Mask) -> bool:
     """Whether the long steps are simply those in which the optimizer runs."""
-    steady = after_warm_up(rank)
+    steady = rank.times.steady
     return any(
         ((rank.host.of(row)[rank.times.covered][steady] > 0) == is_stall).all()
         for row in rank.rows

@@ -10,30 +10,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xprof_tags.analysis import outside
 from xprof_tags.analysis.findings import blame
-from xprof_tags.analysis.findings.base import (
-    MIN_COST_NS,
-    Problem,
-    after_warm_up,
-    exceeds_noise,
-    gain,
-)
+from xprof_tags.analysis.findings.base import Problem, gain
 from xprof_tags.analysis.findings.blame import Suspicion
-from xprof_tags.analysis.gpu_work import Activity
-from xprof_tags.analysis.intervals import concatenate
-from xprof_tags.analysis.model import NONE
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.text import duration, quoted
-from xprof_tags.analysis.tree import Place
-
-if TYPE_CHECKING:
-    from xprof_tags.analysis.model import Ints, Mask
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS, exceeds_noise
+from xprof_tags.analysis.model import NONE, Activity, Ints, Mask, Place
+from xprof_tags.analysis.model.text import duration, quoted
 
 _MIN_STEPS = 3
 #: A kernel trace shows the time in collectives, so there it is left out from the start.
@@ -46,7 +32,7 @@ class _RankTimes:
     """One rank's time in each step after the warm-up, by tag."""
 
     def __init__(self, rank: Rank) -> None:
-        self.rank, self._steady = rank, after_warm_up(rank)
+        self.rank, self._steady = rank, rank.times.steady
         self.step_ns = float(np.median(rank.times.step_ns[self._steady]))
         self._times: dict[_Key, Ints] = {}
         self._quantiles: dict[_Key, list[float]] = {}
@@ -57,11 +43,11 @@ class _RankTimes:
     def top_level_keys(self) -> list[_Key]:
         """Return the parts of a step, in the order in which they run."""
         rank = self.rank
-        keys = [(Place.IN_STEPS, row.key.path) for row in rank.rows if row.is_phase]
+        keys = [(Place.IN_STEPS, row.path) for row in rank.rows if row.is_phase]
         keys.append((Place.IN_STEPS, ()))
         if rank.device is None:  # Outside steps, there are only host times for each step.
             rows = rank.rows_in(Place.OUTSIDE_STEPS)
-            keys += [(Place.OUTSIDE_STEPS, row.key.path) for row in rows if row.parent is None]
+            keys += [(Place.OUTSIDE_STEPS, row.path) for row in rows if row.parent is None]
             keys.append((Place.OUTSIDE_STEPS, ()))
         return keys
 
@@ -76,9 +62,7 @@ class _RankTimes:
             return np.zeros(len(rank.times.step_ns), np.int64)
         if place is Place.IN_STEPS:
             return rank.times.of(row, _OWN_ACTIVITIES) if row else rank.times.untagged_ns
-        after_step_ns = outside.after_each_step(rank, row)
-        after_step_ns[outside.ends_a_window(rank)] = 0  # No rank waits for what follows the last.
-        return after_step_ns
+        return rank.outside.of(row) * ~rank.outside.is_last  # No rank waits after the last step.
 
     def quantiles(self, key: _Key) -> list[float]:
         """Return the lower quartile, the median, the upper quartile, the p95 and the mean."""
@@ -96,17 +80,9 @@ class _RankTimes:
 
     def end_times(self, key: _Key) -> dict[int, int]:
         """Return when the tag last ended in each step, by the step's number."""
-        row, ends = self.row(key), []
-        for trainer in self.rank.trainers:
-            timeline = trainer.timeline
-            last_end = np.full(len(timeline.steps) + 1, NONE)  # The extra one is for "no step".
-            if row is not None:
-                calls = trainer.ranges_of(row.index)
-                np.maximum.at(
-                    last_end, timeline.step_of_ranges()[calls], timeline.ranges.end[calls]
-                )
-            ends.append(last_end[:-1])
-        pairs = zip(self.rank.host.numbers.tolist(), concatenate(ends).tolist(), strict=True)
+        if (row := self.row(key)) is None:
+            return {}
+        pairs = zip(self.rank.host.numbers.tolist(), self.rank.last_ends(row).tolist(), strict=True)
         return {number: end for number, end in pairs if end != NONE}
 
 
@@ -138,7 +114,7 @@ class _Excess:
         if rank.device is not None:  # The host's clock doesn't show when a GPU's wait ends.
             return False
         ours, theirs = self.times.end_times(self.key), self.quickest.end_times(self.key)
-        numbers = rank.times.numbers[after_warm_up(rank)][self.is_slow].tolist()
+        numbers = rank.times.numbers[rank.times.steady][self.is_slow].tolist()
         lags = [abs(ours[n] - theirs[n]) for n in numbers if n in ours and n in theirs]
         extra_when_slow_ns = self.extra_ns / self.is_slow.mean()
         return len(lags) >= 2 and bool(np.quantile(lags, 0.75) <= 0.25 * extra_when_slow_ns)
@@ -150,17 +126,17 @@ class _Excess:
         return f"{quoted(*path)}, between steps," if path else "untagged code between steps"
 
 
-def find(ranks: list[Rank]) -> Iterator[tuple[Problem, int]]:
-    """Yield the problem and the straggler's number, if there is one."""
+def find(ranks: list[Rank]) -> Iterator[tuple[Problem, Rank]]:
+    """Yield the problem and the straggler, if there is one."""
     if len(ranks) < 2:
         return
     usable = [
         rank
-        for rank in ranks
+        for rank in {rank.number: rank for rank in reversed(ranks)}.values()
         if not rank.lacks_true_times
         and len(rank.times.numbers) >= _MIN_STEPS
         and any(row.is_phase for row in rank.rows)
-    ]
+    ][::-1]
     for clock in ("device", "host"):
         group = [_RankTimes(rank) for rank in usable if rank.times.clock == clock]
         if len(group) > 1 and (found := _judge(group)):
@@ -168,7 +144,7 @@ def find(ranks: list[Rank]) -> Iterator[tuple[Problem, int]]:
             return
 
 
-def _judge(group: list[_RankTimes]) -> tuple[Problem, int] | None:
+def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
     found = [
         excess
         for times in group
@@ -206,7 +182,7 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, int] | None:
             f" If that tag has a collective, it may instead be waiting for {other.label()} on rank "
             f"{other.times.rank.number}: the trace cannot tell."
         )
-    return Problem(worst.extra_ns, evidence, advice), worst.times.rank.number
+    return Problem(worst.extra_ns, evidence, advice), worst.times.rank
 
 
 def _position(excess: _Excess) -> int:
@@ -214,7 +190,7 @@ def _position(excess: _Excess) -> int:
     return excess.times.top_level_keys().index((place, path[:1]))
 
 
-def _blame_last_to_arrive(wait: _Excess) -> tuple[Problem, int] | None:
+def _blame_last_to_arrive(wait: _Excess) -> tuple[Problem, Rank] | None:
     late = wait.quickest
     if late.period_ns < wait.times.period_ns - wait.extra_ns / 2:
         return None  # The ranks don't keep pace, so this is no wait for that rank.
@@ -223,7 +199,7 @@ def _blame_last_to_arrive(wait: _Excess) -> tuple[Problem, int] | None:
         f"{wait.times.rank.number} waits there for {duration(wait.extra_ns)} per step."
     )
     problem = Problem(wait.extra_ns, evidence + _gain(wait), _compare_advice(late.rank))
-    return problem, late.rank.number
+    return problem, late.rank
 
 
 def _gain(excess: _Excess) -> str:
@@ -243,7 +219,7 @@ def _excesses(times: _RankTimes, others: list[_RankTimes]) -> Iterator[_Excess]:
     least_ns = max(MIN_COST_NS, 0.1 * times.step_ns)
     least_total_ns = 0.5 * least_ns * len(rank.times.step_ns)
     large = [row for row in rank.rows if max(row.total_ns, row.device_ns or 0) >= least_total_ns]
-    large_keys = [(row.key.place, row.key.path) for row in large if not row.key.worker]
+    large_keys = [(row.place, row.path) for row in large if not row.worker]
     for key in times.top_level_keys():
         if key[1] and key not in large_keys:
             continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from xprof_tags.analysis.kernel_names import COMMUNICATION
+from xprof_tags.analysis.model.kernel_names import COMMUNICATION
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LOADER_CLASS = re.compile(r"data.?loader|(?<![a-z])(?-i:[A-Z]\w*Dataset)$", re.I)

@@ -4,24 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from xprof_tags.analysis import outside
 from xprof_tags.analysis.findings import tag_names
-from xprof_tags.analysis.findings.base import (
-    MIN_COST_NS,
-    Problem,
-    after_warm_up,
-    count_warm_up_steps,
-    gain,
-    share_after_warm_up,
-    whole,
-)
-from xprof_tags.analysis.gpu_work import Activity
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.rows import Row
-from xprof_tags.analysis.text import duration, join, percent, quoted
-from xprof_tags.analysis.tree import Place
+from xprof_tags.analysis.findings.base import Problem, describe_share, gain, steady_share, whole
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
+from xprof_tags.analysis.model import Activity, Place
+from xprof_tags.analysis.model.text import duration, join, percent, quoted
 
 _MAX_TAGS_NAMED = 3
 _LOADER_ADVICE = (
@@ -44,13 +32,13 @@ def data_bound(rank: Rank) -> Iterator[Problem]:
             continue
         if len(times.step_ns):
             # Kernels that the tag launches are work, which a faster loader would not shorten.
-            share = share_after_warm_up(rank, times.of(row, Activity.IDLE | Activity.COPY))
+            share = steady_share(rank, times.of(row, Activity.IDLE | Activity.COPY))
         if share < 0.3 or row.total_ns < MIN_COST_NS:
             continue
-        evidence = f'waiting in "{row.name}" takes {percent(share)} of {whole(rank)}.'
-        path = row.key.path
+        evidence = f'waiting in "{row.name}" takes {describe_share(rank, share)}.'
+        path = row.path
         subtree = [
-            other for other in rank.rows_in(Place.IN_STEPS) if other.key.path[: len(path)] == path
+            other for other in rank.rows_in(Place.IN_STEPS) if other.path[: len(path)] == path
         ]
         waits = [other.self_ns for other in subtree if tag_names.waits_for_ranks(other.name)]
         if 2 * sum(waits) > row.total_ns:
@@ -75,7 +63,7 @@ def _slowest_worker_tag(rank: Rank) -> Row | None:
             return row.self_ns
         return row.self_ns * int(rank.host.of(row).sum()) / max(row.total_ns, 1)
 
-    rows = sorted((row for row in rank.rows if row.key.worker), key=lambda row: -row.self_ns)
+    rows = sorted((row for row in rank.rows if row.worker), key=lambda row: -row.self_ns)
     slowest, slowest_ns = None, 0.0
     for row in rows:
         if row.self_ns > slowest_ns and (row_ns := self_ns_in_steps(row)) > slowest_ns:
@@ -86,20 +74,12 @@ def _slowest_worker_tag(rank: Rank) -> Row | None:
 def untagged_time(rank: Rank) -> Iterator[Problem]:
     if rank.lacks_true_times or not rank.has_steps:
         return
-    times, steady = rank.times, after_warm_up(rank)
-    # A window's last step may run on until the program exits. It also has no tag in a loop that
-    # raises its index between `profile_setup` and `profile_tag`.
-    is_last = outside.ends_a_window(rank)[times.covered][steady]
-    counts = ~is_last | is_last.all()
-    untagged_ns, step_ns = times.untagged_ns[steady][counts], times.step_ns[steady][counts]
-    if not step_ns.any() or untagged_ns.mean() < MIN_COST_NS:
-        return
-    share = min(float(untagged_ns.sum() / step_ns.sum()), 1)
-    if share >= 0.25:
-        per_step = duration(float(untagged_ns.mean()))
+    times = rank.times
+    if (share := steady_share(rank, times.untagged_ns)) >= 0.25:
+        per_step = duration(float(times.untagged_ns[times.steady].mean()))
         yield Problem(
             share,
-            f"{percent(share)} of the step ({per_step}) is outside all tags."
+            f"{describe_share(rank, share)} ({per_step}) is outside all tags."
             + gain(share, "the step"),
             "Tag the rest of the loop. The usual causes are logging and fetching the batch, which "
             "prof.steps(loader) tags. record=cprofile shows the time without any tags.",
@@ -108,12 +88,12 @@ def untagged_time(rank: Rank) -> Iterator[Problem]:
 
 def warm_up(rank: Rank) -> Iterator[Problem]:
     step_ns, step_numbers = rank.times.step_ns, rank.times.numbers
-    count = count_warm_up_steps(rank.times)
+    count = rank.times.warm_up
     if not count:
         return
     if rank.lacks_true_times and step_numbers[0] > 1:
         return  # The window's first step may have waited for the work of the steps before it.
-    median = float(np.median(step_ns[count:]))
+    median = rank.times.typical_ns
     excess_share = (step_ns[:count].sum() - count * median) / step_ns.sum()
     if excess_share >= 0.1:
         first_steps = "step" if count == 1 else f"{count} steps"
@@ -130,15 +110,12 @@ def outside_steps(rank: Rank) -> Iterator[Problem]:
     """Find much time that is in no step. After a window's last step, only tags count."""
     if rank.lacks_true_times or not rank.has_steps:
         return
-    if outside.total_ns(rank) < MIN_COST_NS * len(rank.host.step_ns) and rank.device is None:
+    outside_ns = rank.outside.total_ns
+    share = rank.outside.share(outside_ns)
+    if share < 0.2 or outside_ns < MIN_COST_NS * len(rank.host.step_ns):
         return
-    parts = _outside_parts(rank)
-    outside_ns = sum(part_ns for _, part_ns in parts)
-    step_count = len(rank.host.step_ns)
-    steps_ns = rank.times.step_ns.mean() * step_count
-    share = outside_ns / max(outside_ns + steps_ns + rank.other_passes_ns, 1)
-    if share < 0.2 or outside_ns < MIN_COST_NS * step_count:
-        return
+    tops = [row for row in rank.rows_in(Place.OUTSIDE_STEPS) if row.parent is None]
+    parts = [*((row, row.outside_ns) for row in tops), (None, rank.outside.untagged_ns)]
     largest = sorted(parts, key=lambda part: -part[1])[:_MAX_TAGS_NAMED]
     places = [
         f"{duration(part_ns)} " + (f"in {quoted(row.name)}" if row else "in no tag")
@@ -158,23 +135,3 @@ def outside_steps(rank: Rank) -> Iterator[Problem]:
         + gain(share, "the run"),
         advice,
     )
-
-
-def _outside_parts(rank: Rank) -> list[tuple[Row | None, float]]:
-    """Return the time outside steps of each top-level tag, and of none, on the rank's clock."""
-    rows = [row for row in rank.rows_in(Place.OUTSIDE_STEPS) if row.parent is None]
-    rows = sorted(rows, key=lambda row: -row.total_ns)[:20]
-    host_ns = [float(outside.after_each_step(rank, row).sum()) for row in rows]
-    untagged_ns = float(outside.after_each_step(rank, None)[~outside.ends_a_window(rank)].sum())
-    tagged_ns = host_ns
-    if rank.device is not None:
-        # On the host, this time may be a wait for the steps' work. Over a whole window, though,
-        # the device's clock and the host's advance alike.
-        tagged_ns = [
-            (row.device_ns or 0) * part_ns / max(row.total_ns, 1)
-            for row, part_ns in zip(rows, host_ns, strict=True)
-        ]
-        window_ns = rank.host.step_ns.sum() + sum(host_ns) + untagged_ns
-        steps_ns = rank.device.step_ns.mean() * len(rank.host.step_ns)
-        untagged_ns = float(np.clip(window_ns - steps_ns - sum(tagged_ns), 0, untagged_ns))
-    return [*zip(rows, tagged_ns, strict=True), (None, untagged_ns)]

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from xprof_tags._runtime.capture.protocol import Stage
 from xprof_tags.analysis import TraceError
-from xprof_tags.analysis.rank import Rank
-from xprof_tags.analysis.text import pluralize
+from xprof_tags.analysis.measure import Rank
+from xprof_tags.analysis.model.text import pluralize
 from xprof_tags.cli import _shared
 from xprof_tags.cli.capture.channel import Options
 from xprof_tags.cli.capture.processes import describe_each, name_ranks
@@ -32,7 +32,7 @@ def show(result: Result, options: Options) -> bool:
         for folder in filter(os.path.isdir, result.folders):
             try:
                 os.scandir(folder).close()  # A report takes an unreadable folder for an empty one.
-                ranks += _shared.show(folder).ranks
+                ranks += _shared.show(folder).whole.ranks
                 reported.append(folder)
             except TraceError as error:
                 problems.append(str(error))

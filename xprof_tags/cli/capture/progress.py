@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from xprof_tags.analysis.text import visible
+from xprof_tags.analysis.model.text import visible
 from xprof_tags.cli import _shared
 
 #: Takes a phase's name, a line about it, and the part that is done if that is known.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xprof_tags._runtime.capture import protocol
 from xprof_tags._runtime.capture.protocol import Stage, Status
-from xprof_tags.analysis.text import pluralize
+from xprof_tags.analysis.model.text import pluralize
 from xprof_tags.cli.capture import schedule
 from xprof_tags.cli.capture.channel import CaptureError, Channel
 from xprof_tags.cli.capture.processes import Process, describe_each, name_ranks, seconds

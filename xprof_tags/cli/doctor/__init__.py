@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from xprof_tags.analysis.text import visible
+from xprof_tags.analysis.model.text import visible
 from xprof_tags.cli.doctor import checks
 
 

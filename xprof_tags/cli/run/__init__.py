@@ -7,10 +7,9 @@ import sys
 
 from xprof_tags import ConfigError
 from xprof_tags.analysis import TraceError
-from xprof_tags.analysis.display import build_display
-from xprof_tags.analysis.renderers import table
-from xprof_tags.analysis.steps import StepSelection
-from xprof_tags.analysis.summary import Summary
+from xprof_tags.analysis.measure import Report
+from xprof_tags.analysis.prepare.selection import StepSelection
+from xprof_tags.analysis.render import table
 from xprof_tags.cli import _shared
 from xprof_tags.cli.run import diagnosis, job
 from xprof_tags.cli.run.plan import make_plan
@@ -63,25 +62,24 @@ def main(arguments: argparse.Namespace) -> int:
         print(plan.shell_command())
         return 0
     outcome = job.execute(plan)
-    summary = _print_report(plan.folder) if plan.files() else None
-    for line in diagnosis.explain(plan, outcome, summary):
+    report = _print_report(plan.folder) if plan.files() else None
+    for line in diagnosis.explain(plan, outcome, report):
         _shared.say(line)
     return outcome.exit_code
 
 
-def _print_report(folder: str) -> Summary | None:
+def _print_report(folder: str) -> Report | None:
     """Print the default table. A report that fails must not replace the job's exit code."""
     try:
-        summary = _shared.read_summary([folder], StepSelection())
-        report = build_display(summary)
+        report = _shared.read_report([folder], StepSelection())
     except TraceError as error:
         _shared.say(str(error))
         return None
-    _shared.print_warnings(report["warnings"])
+    _shared.print_warnings(report.warnings)
     try:
         print()
         table.render(report, sys.stdout)
         sys.stdout.flush()
     except BrokenPipeError:
         _shared.drop_output()
-    return summary
+    return report

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 from xprof_tags._base import run_journal
+from xprof_tags.analysis.measure import Report
 from xprof_tags.analysis.model import Process
-from xprof_tags.analysis.summary import Summary
 from xprof_tags.cli.run.job import Outcome
 from xprof_tags.cli.run.nsys_command import NsysCommand
 from xprof_tags.cli.run.plan import Plan
@@ -20,20 +20,20 @@ _NSYS_SUFFIXES = (".sqlite", ".nsys-rep", ".qdstrm")
 _SEE_WARNING = "If the job printed a warning about NVTX, that gives the cause and the fix."
 
 
-def explain(plan: Plan, outcome: Outcome, summary: Summary | None) -> Iterator[str]:
-    """The messages to print after the report. `summary` is None if there was no report."""
+def explain(plan: Plan, outcome: Outcome, report: Report | None) -> Iterator[str]:
+    """The messages to print after the report. `report` is None if there was no report."""
     files = plan.files()
     if outcome.nsys_error is not None:
         yield f"nsys failed: {outcome.nsys_error}"
     if outcome.exit_code:
         yield f"The job ended with exit code {outcome.exit_code}."
-    processes = summary.trace.processes if summary else []
+    processes = report.trace.processes if report else []
     if plan.nsys and outcome.journal.opened and not plan.nsys.too_old:
         yield from _explain_nsys(plan.nsys, outcome, files, processes)
     if plan.nsys and outcome.journal.forked:
         yield "nsys dropped the forked workers, so their tags come from the built-in trace."
-    if summary is None or not (summary.rows or summary.trace.functions):
-        yield f"The capture has no ranges: {_why_no_ranges(plan, outcome, summary)}"
+    if report is None or not (any(len(each.ranges) for each in processes) or report.functions):
+        yield f"The capture has no ranges: {_why_no_ranges(plan, outcome, report)}"
     elif plan.auto_tag and not _has_steps(processes) and (why := _why_no_steps(outcome)):
         yield f"--auto found no steps: {why}"
     if files:
@@ -41,7 +41,7 @@ def explain(plan: Plan, outcome: Outcome, summary: Summary | None) -> Iterator[s
 
 
 def _has_steps(processes: list[Process]) -> bool:
-    return any(len(process.steps) > len(process.empty_fetches) for process in processes)
+    return any(len(process.steps) for process in processes)
 
 
 def _why_no_steps(outcome: Outcome) -> str | None:
@@ -76,7 +76,7 @@ def _why_no_steps(outcome: Outcome) -> str | None:
     )
 
 
-def _why_no_ranges(plan: Plan, outcome: Outcome, summary: Summary | None) -> str:
+def _why_no_ranges(plan: Plan, outcome: Outcome, report: Report | None) -> str:
     journal = outcome.journal
     if plan.waits_for_request and journal.enabled and not journal.opened:
         return "start_step is 'request', and no `xprof-tags capture` asked for a window."
@@ -96,12 +96,12 @@ def _why_no_ranges(plan: Plan, outcome: Outcome, summary: Summary | None) -> str
             "the window was never reached. Lower --steps. If the script reports no steps, add "
             "--auto, or call profile_setup() or steps()."
         )
-    if not plan.files() or (summary and not summary.trace.processes):
+    if not plan.files() or (report and not report.trace.processes):
         return (
             "the window opened, but nothing was recorded in this run's folder. Look above for a "
             "recorder's warning. Keywords given to Profiler() override the options of `run`."
         )
-    if summary is None:
+    if report is None:
         return "the window opened, but the files could not be read."
     return "the window opened, but no range began in it. Ranges in compiled code are not recorded."
 
@@ -120,9 +120,9 @@ def _explain_nsys(
 ) -> Iterator[str]:
     """The window opened. Say what part of it, if any, nsys did not record."""
     # These are the views that the report used: nsys's where it is good, and otherwise another.
-    trainers = [process for process in processes if not process.worker]
-    whole = {p.rank for p in trainers if p.source == "nsys" and not p.cut_short}
-    replaced = {p.rank for p in trainers if p.source != "nsys"}
+    mains = [process for process in processes if not process.worker]
+    whole = {p.rank for p in mains if p.source == "nsys" and not p.cut_short}
+    replaced = {p.rank for p in mains if p.source != "nsys"}
     incomplete = sorted((outcome.journal.opened - whole) | replaced)
     if not incomplete:
         return
@@ -142,7 +142,7 @@ def _explain_nsys(
             f"nsys did not record all of the window of rank {', '.join(map(str, incomplete))}. "
             + _why_incomplete(nsys, outcome, whole)
         )
-    if any(process.source == "trace" for process in trainers):
+    if any(process.source == "trace" for process in mains):
         yield "The report takes what nsys missed from the built-in trace, which has no kernels."
 
 

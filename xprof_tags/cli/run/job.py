@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from xprof_tags import ConfigError
-from xprof_tags._base import run_journal
+from xprof_tags._base import launch, run_journal
 from xprof_tags.cli.run.nsys_session import NsysSession
 from xprof_tags.cli.run.plan import Plan
 from xprof_tags.cli.run.signals import SignalForwarder
@@ -40,6 +40,7 @@ def execute(plan: Plan) -> Outcome:
         raise ConfigError(f"{plan.folder}: the folder can't be made ({error.strerror}).") from None
     with tempfile.NamedTemporaryFile(prefix="xprof_tags-journal-") as journal:
         environment = {**os.environ, **plan.environment, run_journal.VARIABLE: journal.name}
+        environment[launch.VARIABLE] = launch.run_id()
         try:
             status, nsys_error = _run(plan, environment)
         except OSError as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 from xprof_tags import ConfigError
 from xprof_tags._base import nsys_program
 from xprof_tags._settings import config
-from xprof_tags.analysis.steps import Span
+from xprof_tags.analysis.prepare.selection import Span
 from xprof_tags.cli.run import auto
 from xprof_tags.cli.run.nsys_command import NsysCommand, make_nsys_command
 

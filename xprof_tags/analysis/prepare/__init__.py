@@ -1,0 +1,48 @@
+"""Transforms that turn a trace as it was read into one that can be measured."""
+
+from __future__ import annotations
+
+from xprof_tags.analysis.model import Process, Trace
+from xprof_tags.analysis.prepare import (
+    backward,
+    checks,
+    edges,
+    nesting,
+    numbered,
+    passes,
+    places,
+    selection,
+    steps,
+)
+from xprof_tags.analysis.prepare.selection import StepSelection
+
+
+def prepare(trace: Trace, chosen: StepSelection) -> None:
+    """Change the trace in place, because a million ranges take 56 MB."""
+    for process in trace.processes:
+        edges.clip_to_windows(process)
+    checks.check(trace)
+    for process in trace.processes:
+        edges.drop_empty_fetches(process)
+        nesting.sort_ranges(process)
+    steps.find(trace, chosen.tag)
+    for process in trace.processes:
+        edges.find_ends_of_windows(process)
+        checks.attribute_device_work(process, trace.names)
+    selection.select(trace, chosen)
+    for process in trace.processes:
+        nesting.find_parents(process)
+        if chosen.span is None:
+            edges.find_lead_ins(process)
+
+
+def arrange(trace: Trace) -> list[tuple[str | None, list[Process]]]:
+    """Return the name and the processes of each pass, arranged so that one thing gets one row.
+
+    The name is None if all steps are alike. A process that needs no change is not copied.
+    """
+    processes = numbered.rename(trace.processes, trace.names)
+    return [
+        (name, [places.sort_out(backward.move(each, trace.names)) for each in of_pass])
+        for name, of_pass in passes.split(processes, trace.names)
+    ]

@@ -1,0 +1,70 @@
+"""The colours and the series of the page's plots, which the JSON has too."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from xprof_tags import colors
+from xprof_tags.analysis.measure import Pass, Rank, Row
+from xprof_tags.analysis.measure.memory import Memory
+from xprof_tags.analysis.model import Ints
+
+_MAX_PHASES = 10
+_MAX_POINTS = 300
+
+
+class Palette:
+    """Gives each uncoloured phase an unused colour, so that a plot can tell the phases apart."""
+
+    def __init__(self, passes: list[Pass]) -> None:
+        phases = [row for each in passes for rank in each.ranks for row in rank.phases]
+        used = {row.color for row in phases}
+        # The first three colours are too bright to use unless the user asks for them.
+        unused = [color for color in colors._VALUES[3:] if color not in used]
+        self._assigned = {}
+        for name in dict.fromkeys(row.name for row in phases if row.color is None):
+            if unused:
+                preferred = colors.for_name(name)
+                self._assigned[name] = preferred if preferred in unused else unused[0]
+                unused.remove(self._assigned[name])
+
+    def of(self, row: Row) -> str:
+        color = self._assigned.get(row.name) if row.color is None else row.color
+        return f"#{colors.for_name(row.name) if color is None else color:06X}"
+
+
+class StepPlot(NamedTuple):
+    """Each step's time by phase. In a long run, each point is the mean of several steps."""
+
+    steps: list[int]
+    step_ns: list[float]
+    untagged_ns: list[float]
+    phases: dict[Row, list[float]]
+
+
+def of_steps(rank: Rank) -> StepPlot:
+    times = rank.times
+    step_count = len(times.numbers)
+    point_starts = np.arange(0, step_count, math.ceil(step_count / _MAX_POINTS))
+    steps_per_point = np.diff(np.r_[point_starts, step_count])
+
+    def point_means(step_values: Ints) -> list[float]:
+        return list((np.add.reduceat(step_values, point_starts) / steps_per_point).tolist())
+
+    phases = [row for row in rank.phases if times.share(row) is not None]
+    longest = sorted(phases, key=lambda row: -(times.share(row) or 0))[:_MAX_PHASES]
+    return StepPlot(
+        times.numbers[point_starts].tolist(),
+        point_means(times.step_ns),
+        point_means(times.untagged_ns),
+        {row: point_means(times.of(row)) for row in phases if row in longest},
+    )
+
+
+def of_memory(memory: Memory) -> tuple[list[int], list[int]]:
+    """Return steps and the bytes in use after them. A long run is thinned, but keeps its last."""
+    stride = max(math.ceil(len(memory.used) / _MAX_POINTS), 1)
+    return memory.numbers[::-stride][::-1].tolist(), memory.used[::-stride][::-1].tolist()

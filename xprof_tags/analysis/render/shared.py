@@ -1,0 +1,101 @@
+"""Sentences and small tables that the terminal's report and the HTML page have in common."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xprof_tags.analysis.measure import Pass, Rank
+from xprof_tags.analysis.measure.gpu import ACTIVITIES, Gpu
+from xprof_tags.analysis.measure.memory import Memory
+from xprof_tags.analysis.model.text import duration, join, percent, pluralize, quoted, size
+
+_ACTIVITY_NAMES = ("compute", "exposed communication", "copies", "idle")
+
+
+class Cell(NamedTuple):
+    text: str
+    #: What the page sorts by.
+    value: float | None
+
+
+def rank_heading(rank: Rank) -> str:
+    title = rank.label.capitalize() + (f" ({rank.backend})" if rank.backend else "")
+    if not rank.has_steps:
+        return f"{title}: no steps, so shares are of the whole tagged time"
+    numbers, times = rank.host.numbers, rank.times
+    return (
+        f"{title}: {pluralize(len(numbers), 'step')} ({numbers.min()} to {numbers.max()}), "
+        f"mean {duration(times.mean_ns)}, median {duration(times.median_ns)}"
+        + " on the device"
+        * (rank.device is not None)
+    )
+
+
+def answer(rank: Rank) -> str | None:
+    """Say in one sentence where most of a step goes."""
+    if not rank.has_steps or rank.lacks_true_times:
+        return None
+    shares = [(rank.times.share(row) or 0, quoted(row.name)) for row in rank.phases]
+    shares = sorted([*shares, (rank.times.share(None) or 0, "untagged code")], reverse=True)
+    largest = [f"{name} ({share:.0%})" for share, name in shares[:3] if share >= 0.1]
+    return f"The step's time goes to {join(largest)}." if largest else None
+
+
+def breakdown_parts(gpu: Gpu) -> list[tuple[str, int, float]]:
+    """Return the name, the time and the share of each part of the GPUs' time."""
+    return [
+        (name, gpu.breakdown[activity], gpu.share(activity) or 0)
+        for name, activity in zip(_ACTIVITY_NAMES, ACTIVITIES, strict=True)
+    ]
+
+
+def describe_gpu(gpu: Gpu) -> str:
+    if not gpu.span_ns:
+        return "the trace has a defect." if gpu.is_faulty else "no work was launched in the steps."
+    return ", ".join(f"{name} {percent(share)}" for name, _, share in breakdown_parts(gpu))
+
+
+def describe_kernels(gpu: Gpu) -> str:
+    return (
+        f"{pluralize(gpu.kernel_count, 'kernel')}: compute {duration(gpu.compute_ns)}, "
+        f"communication {duration(gpu.communication_ns)}. Tensor Cores: "
+        f"{percent(gpu.tensor_core_share)} of compute (estimated from kernel names)."
+    )
+
+
+def describe_memory(memory: Memory) -> str:
+    kinds = {"allocator": " (GPU allocator)", "resident": " (resident)"}
+    text = f"Memory{kinds.get(memory.kind or '', '')}: "
+    if len(memory.used):
+        text += f"{size(int(memory.used[-1]))} after step {memory.numbers[-1]}; "
+    if memory.peak_row is None:
+        return f"{text}no tag reached a new peak"
+    return f'{text}"{"/".join(memory.peak_row.path)}" sets the peak of {size(memory.peak_bytes)}'
+
+
+def rank_comparison(loop: Pass, max_phases: int) -> tuple[list[str], list[list[Cell]]]:
+    """Return the headings and lines of a table of each rank's mean time per step, by phase."""
+    with_steps = [rank for rank in loop.ranks if rank.has_steps]
+    on_device = bool(with_steps) and all(rank.device for rank in with_steps)
+    series = {rank: rank.times if on_device else rank.host for rank in loop.ranks}
+    phase_ns: dict[tuple[str, ...], dict[Rank, float]] = {}
+    for rank in with_steps:
+        for row in rank.phases:
+            if (time_ns := series[rank].per_step_ns(row)) is not None:
+                phase_ns.setdefault(row.path, {})[rank] = time_ns
+    longest = sorted(phase_ns, key=lambda path: -max(phase_ns[path].values()))[:max_phases]
+    paths = [path for path in phase_ns if path in longest]
+
+    headings = ["rank", "steps", "device step" if on_device else "step"]
+    headings += [path[-1] for path in paths] + ["GPU busy"] * (loop.gpu is not None)
+    lines = []
+    for rank, times in series.items():
+        name = rank.label.removeprefix("rank ") + " (cut short)" * rank.cut_short
+        means_ns = [times.mean_ns if rank.has_steps else None]
+        means_ns += [phase_ns[path].get(rank) for path in paths]
+        line = [Cell(name, rank.number), Cell(str(len(times.numbers)), len(times.numbers))]
+        line += [Cell(duration(time_ns), time_ns) for time_ns in means_ns]
+        if rank.gpu:
+            line.append(Cell(percent(rank.gpu.busy_share), rank.gpu.busy_share))
+        lines.append(line)
+    return headings, lines
