@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import JOBS, TESTS, counts, job, rows, under_nsys
-from traces import loop
+from traces import MS, loop, span, step, write
 from xprof_tags import analysis
 
 CASES = TESTS / "fixtures/cases"
@@ -81,3 +81,20 @@ def test_a_capture_whose_cuda_tracing_failed_passes_on_the_reason(tmp_path):
         True,
     )
     assert (report["ranks"][0]["host_times_only"], report["findings"]) == (True, [])
+
+
+def test_a_numbered_push_with_no_pop():
+    groups = (step(n, 10 * n, 10 * n + 10) + span(f"Batch {n}", 10 * n + 1, 100) for n in range(10))
+    report = analysis.load(write("a", *groups))
+    assert '"Batch 0" was pushed and never popped' in report["warnings"][0]
+    assert {tag["total_ns"] for tag in report["tags"]} == {9 * MS}
+
+
+def test_an_export_of_another_tools_trace_has_no_defect(cli):
+    cli("report", CASES / "merged_ranks.json", "-o", "a.json", "--format", "perfetto")
+    report = analysis.load("a.json")
+    assert [(rank["rank"], rank["cut_short"]) for rank in report["ranks"]] == [
+        (0, False),
+        (1, False),
+    ]
+    assert not any("never closed" in warning for warning in report["warnings"])

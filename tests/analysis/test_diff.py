@@ -261,9 +261,9 @@ def test_each_pass_is_compared_with_its_counterpart(cli, diff, gate):
     assert "The step is slower: 15ms -> 25ms" in cli("diff", "a", "c")[1]
 
 
-def test_a_pass_that_only_the_second_run_has_was_not_judged(gate):
+def test_a_pass_that_only_one_run_has_was_not_judged(gate):
     runs = two_passes("a", 0, 10), two_passes("b", 10, 10)
-    assert (gate(*runs), gate(*runs[::-1])) == (2, 0)
+    assert (gate(*runs), gate(*runs[::-1])) == (2, 2)
 
 
 def test_numbered_tags_are_compared_as_one_row(diff):
@@ -272,7 +272,45 @@ def test_numbered_tags_are_compared_as_one_row(diff):
     assert (len(tags), tags["Batch N/backward"]) == (3, (2, "slower"))
 
 
+def test_more_stalls_than_the_baselines_periodic_ones_fail_the_gate(gate):
+    more = random.Random(0).sample(range(1, 100), 30)
+    assert gate(stalling("a", range(19, 100, 20), 100), stalling("b", more, 100)) == 1
+
+
+def test_a_warm_up_of_dozens_of_steps_is_a_slowdown(gate):
+    plain, slow_start = stalling("a", (), 100), stalling("b", range(40), 100, ms=13)
+    assert (gate(plain, slow_start), gate(slow_start, slow_start)) == (1, 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_tag_that_runs_by_chance_makes_no_pass(diff, seed):
+    noise = random.Random(seed)
+    path = loop("a", [PLAIN | ({"aug": 1} if noise.random() < 0.5 else {}) for _ in range(60)])
+    assert [each["pass"] for each in diff(path, path)["ranks"]] == [None]
+
+
 # What can't be judged
+
+
+def test_parts_that_are_each_under_the_limit_may_add_up_to_more(gate):
+    def run(path, ms, gap):
+        starts = [n * (ms + gap) for n in range(20)]
+        return write(
+            path, *(step(n, at, at + ms) + span("x", at, at + ms) for n, at in enumerate(starts))
+        )
+
+    assert gate(run("a", 10, 0), run("b", 10.9, 0.95)) == 2
+
+
+def test_steps_with_no_device_time_are_not_passed_unseen(gate):
+    timed, untimed = {"forward": (10, 10)}, {"forward": (50, None)}
+    assert gate(timed_loop("a", [timed] * 40), timed_loop("b", [timed] * 10 + [untimed] * 30)) == 2
+
+
+def test_a_rank_that_has_lost_its_steps_does_not_pass(gate):
+    before, after = ranks("a", {0: 5, 1: 5}), ranks("b", {0: 5})
+    write("b/1", span("x", 0, 5000), rank=1, pid=2)
+    assert gate(before, after) == 2
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])
@@ -334,6 +372,20 @@ def test_two_single_ranks_are_paired_whatever_their_numbers(diff, gate):
         ("fwd", 2, "slower")
     ]
     assert gate("0.json", "1.json") == 1
+
+
+def test_processes_that_state_no_rank_are_paired_by_their_tags(gate):
+    def run(path, *tags):
+        events = []
+        for pid, (name, ms) in enumerate(tags, 5):
+            for n in range(8):
+                ranges = annotation(f"ProfilerStep#{n}", ms * n, ms * n + ms)
+                ranges += annotation(name, ms * n + 0.01, ms * n + ms)
+                events += [event | {"pid": pid} for event in ranges]
+        return profile(path, events)
+
+    actor, learner = ("act", 10), ("learn", 30)
+    assert gate(run("a", actor, learner), run("b", learner, actor)) == 0
 
 
 def test_one_slower_rank_leads_and_a_missing_one_is_named(cli, diff):

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support import TESTS, job, rows
-from traces import MS, annotation, measurement, profile, span, step, work, write
+from traces import MS, annotation, measurement, profile, span, step, timed_loop, work, write
 from xprof_tags import analysis
 from xprof_tags.analysis import diff
 from xprof_tags.analysis.api import read_report
@@ -179,3 +179,8 @@ def test_a_new_metric_needs_only_its_declaration(cli, monkeypatch):
     assert line["lock_wait_ns"] == str(6 * MS)
     assert re.search(r"lock wait\n.* 3ms\n", cli("report", path, "--all")[1])
     assert "lock wait" in cli("report", path, "--format", "html")[1]
+
+
+def test_a_tag_outside_the_steps_with_no_device_time_keeps_its_host_time():
+    path = timed_loop("a", [{"forward": (10, 10)}] * 8, span("save", 81, 281), window=(0, 281))
+    assert "Outside the steps: 200ms" in repr(analysis.Report(path))

@@ -40,10 +40,9 @@ def compare(before: Report, after: Report, tolerance: float = TOLERANCE) -> Comp
         passes.append(_compare_pass(name, pairs, rules))
         if old and new:
             unjudged += _unpaired_ranks(pairs)
-        else:  # What the second run no longer does can't have made it slower.
+        else:
             ordinal = "second" if new else "first"
-            text = f"Only the {ordinal} run has the {name}, which were not compared."
-            (unjudged if new else warnings).append(text)
+            unjudged.append(f"Only the {ordinal} run has the {name}, which were not compared.")
     unjudged += _reasons_for_no_verdict(passes)
     warnings += [*unjudged, *_missing_verdicts(passes)]
     return Comparison(passes, list(dict.fromkeys(warnings)), list(dict.fromkeys(unjudged)))
@@ -98,12 +97,19 @@ def _reasons_for_no_verdict(passes: list[PassChange]) -> Iterator[str]:
         )
     if not steps:
         yield "The runs have no rank in common, so nothing was compared."
-    elif not any(step.has_enough_steps for step in steps):
-        step = max(steps, key=lambda step: min(step.before.step_count, step.after.step_count))
+    short = [step for step in steps if not step.has_enough_steps]
+    if len(short) < len(steps):  # A pass that is short in both runs still has its `loop_ratio`.
+        short = [
+            step
+            for step in short
+            if max(step.before.step_count, step.after.step_count) >= MIN_STEPS
+        ]
+    for step in short[:1]:
+        steps_before = pluralize(step.before.step_count, "step")
         yield (
-            f"The first run has {pluralize(step.before.step_count, 'step')} and the second has "
-            f"{step.after.step_count:,}, but a verdict needs {MIN_STEPS} in each. Widen the "
-            "window, or use --step-tag to name a range that marks the steps."
+            f"On rank {step.rank}, the first run has {steps_before} and "
+            f"the second has {step.after.step_count:,}, but a verdict needs {MIN_STEPS} in each. "
+            "Widen the window, or use --step-tag to name a range that marks the steps."
         )
 
 

@@ -24,6 +24,7 @@ class RankComparison:
         self.judge = self._host_judge = Judge(*samples.make(before, after, on_device=False), rules)
         if before.device and after.device:
             self.judge = Judge(*samples.make(before, after, on_device=True), rules)
+        self._has_device_gaps = before.has_device_gaps or after.has_device_gaps
         self._host_times_mislead = before.host_times_mislead or after.host_times_mislead
 
     def step(self) -> StepChange:
@@ -40,6 +41,7 @@ class RankComparison:
             _figures(judge.after),
             judge.step(),
             self._unless_waiting(judge.outside(), on_device=False),
+            max(judge.loop_ratio(), self._host_judge.loop_ratio() if self._has_device_gaps else 0),
             judge.has_enough_steps,
             judge.has_enough_steps and judge.machines[True].is_known,
             judge.has_enough_steps and judge.machines[False].is_erratic,

@@ -97,6 +97,8 @@ class StepChange:
     verdict: Verdict
     #: On the time outside the steps. Its ratio is that of the step and that time together.
     outside: Verdict
+    #: The net ratio of the steps, with every stall, and the time outside them together.
+    loop_ratio: float
     has_enough_steps: bool
     machine_known: bool
     #: Whether a busy machine may have slowed the first run by any amount.

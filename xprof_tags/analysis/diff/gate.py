@@ -11,7 +11,7 @@ from xprof_tags.analysis.diff.comparison import Comparison, Doubt, PassChange, S
 from xprof_tags.analysis.model.text import duration, listed
 
 _REASONS = {
-    None: "the steps are too few or too varied to tell. Record more",
+    None: "no part of it is clearly slower. Record more steps",
     Doubt.MACHINE: "the machine may explain that. Repeat the runs on a quiet machine",
     Doubt.LONG_STEPS: "a few long steps may be accidents. Record more steps",
     Doubt.TOO_RARE: "it ran too seldom to tell. Record more steps",
@@ -63,3 +63,7 @@ def _subjects(loop: PassChange, step: StepChange) -> Iterator[tuple[str, Verdict
     yield f"The mean step{of_pass}", step.verdict, change
     change = f"from {duration(step.before.outside_ns)} to {duration(step.after.outside_ns)} a step"
     yield f"The loop{of_pass}", step.outside, f"its time outside the steps goes {change}"
+    if step.verdict.net_ratio < step.loop_ratio > step.outside.net_ratio:
+        doubt = step.verdict.doubt or (None if step.has_enough_steps else Doubt.TOO_RARE)
+        whole = Verdict("inconclusive", doubt, step.loop_ratio)
+        yield f"All of the loop's time{of_pass}", whole, f"by {step.loop_ratio - 1:.0%}"

@@ -19,10 +19,10 @@ from xprof_tags.analysis.diff.samples import Sample
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.model import Floats, MachineState
 
-#: By what factor work may be slower than the probe suggests, on its CPU and on another.
-_MARGIN, _OTHER_CPU_MARGIN = np.array([1, 1.15]), np.array([1, 1.7])
-#: A tag's median may grow by this factor more than the mean of the blocked time does.
-_BLOCKED_MARGIN = 1.3
+#: By what factor work may be slower than the probe suggests, usually and where the probe can't see.
+_MARGIN, _WIDE_MARGIN = np.array([1, 1.15]), np.array([1, 1.7])
+#: A tag's median may grow by this factor more than a mean over the steps does.
+_MEDIAN_MARGIN = 1.3
 #: Other threads compute with the training thread once they have this share of its CPU time.
 _THREADS_FROM = 0.2
 #: They spin for each other once they wait for a CPU for this share of their time on one.
@@ -100,15 +100,17 @@ class Machine:
     def in_tag(self, tag_ns: float, host_ns: float, *, without_queue: bool = False) -> Floats:
         """Return the same for a tag of the training thread. All of a step's waits may be in it."""
         fast, slow = self._fast, self._slow
-        slowness = self._speed * (_OTHER_CPU_MARGIN if fast.has_threads else _MARGIN)
+        # A CPU that wakes from idling is slower, at first, than one that other programs keep busy.
+        was_idler = fast.has_rivals and not slow.has_rivals
+        slowness = self._speed * (_WIDE_MARGIN if fast.has_threads or was_idler else _MARGIN)
         cpu_ns = (slowness - 1) * np.minimum(min(tag_ns, fast.cpu_ns), slow.cpu_ns / slowness)
         if self._may_spin:
-            cpu_ns[1] = slow.cpu_ns
+            cpu_ns[1] = _MEDIAN_MARGIN * slow.cpu_ns
 
         # Helpers hold up a step for no longer than they work. A guess at them explains nothing.
         helped_ns = np.full(2, min(fast.helpers_ns * fast.helpers_stretch, fast.step_ns))
         helped_ns[0] *= fast.knows_helpers and slow.knows_helpers
-        slowness = self._speed * _OTHER_CPU_MARGIN * slow.helpers_stretch / fast.helpers_stretch
+        slowness = self._speed * _WIDE_MARGIN * slow.helpers_stretch / fast.helpers_stretch
         blocked_ns = np.maximum(slowness - 1, 0) * helped_ns + slow.stolen_ns + self.for_peers_ns
         waits_for_others = self.for_peers_ns.any() or self.slow.rank.host_times_mislead
         if without_queue:  # The fast run's wait was free where it would have waited anyway.
@@ -116,7 +118,7 @@ class Machine:
             blocked_ns += np.minimum(saved_ns, np.inf if waits_for_others else helped_ns)
         growth_ns = max(slow.blocked_ns - fast.blocked_ns, 0)
         # A wait for a rank or a device may spin, and so not show as blocked time.
-        most_ns = np.inf if waits_for_others else _BLOCKED_MARGIN * growth_ns
+        most_ns = np.inf if waits_for_others else _MEDIAN_MARGIN * growth_ns
         added_ns = cpu_ns + np.minimum(blocked_ns, [growth_ns, most_ns])
         return self._limit(added_ns + (0 if without_queue else slow.queue_ns), host_ns)
 
@@ -125,7 +127,7 @@ class Machine:
         slow = self._slow
         stretch = max(slow.helpers_stretch, slow.stretch) * (1 + slow.stolen_ns / slow.step_ns)
         most = np.inf if self._may_spin else stretch
-        slowness = self._speed * _OTHER_CPU_MARGIN * [stretch, most]
+        slowness = self._speed * _WIDE_MARGIN * [stretch, most]
         return self._limit((slowness - 1) * max(work_ns, 1), host_ns)
 
     def _limit(self, added_ns: Floats, host_ns: float) -> Floats:

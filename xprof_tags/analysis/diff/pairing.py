@@ -34,7 +34,7 @@ def pair_passes(before: list[Pass], after: list[Pass]) -> list[tuple[Pass | None
 
     def likeness(at: tuple[int, int]) -> tuple[bool, float]:
         old, new = before[at[0]], after[at[1]]
-        ours, theirs = _phase_names(old), _phase_names(new)
+        ours, theirs = _phase_names(old.ranks), _phase_names(new.ranks)
         return old.name == new.name, len(ours & theirs) / max(len(ours | theirs), 1)
 
     unpaired, counterparts = dict(enumerate(before)), dict[int, Pass]()
@@ -46,14 +46,18 @@ def pair_passes(before: list[Pass], after: list[Pass]) -> list[tuple[Pass | None
     return [*paired, *((loop, None) for loop in unpaired.values())]
 
 
-def _phase_names(loop: Pass) -> set[str]:
-    return {row.name for rank in loop.ranks for row in rank.phases}
+def _phase_names(ranks: list[Rank]) -> set[str]:
+    return {row.name for rank in ranks for row in rank.phases}
 
 
 def pair_ranks(before: list[Rank], after: list[Rank]) -> list[RankPair]:
-    """Pair ranks by number. Two runs of one rank each are paired whatever their numbers."""
-    if len(before) == len(after) == 1:
-        return [RankPair(before[0], after[0])]
+    """Pair ranks by number. Single ranks, and processes that state none, go by their tags."""
+    if len(before) == len(after) == 1 or not any(rank.has_rank for rank in before + after):
+        by_tags = (
+            sorted(ranks, key=lambda rank: sorted(_phase_names([rank])))
+            for ranks in (before, after)
+        )
+        return list(itertools.starmap(RankPair, itertools.zip_longest(*by_tags)))
     first, second = (
         {
             (number, index): rank

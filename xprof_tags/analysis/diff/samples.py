@@ -96,7 +96,11 @@ def make(before: Rank, after: Rank, *, on_device: bool) -> tuple[Sample, Sample]
     left_out = []
     for sample, other in ((first, second), (second, first)):
         if model := (sample if sample.period else other if other.period else None):
-            sample.is_periodic, sample.stall_share = sample.stalls_like(model), model.stall_share
+            alike = sample.stalls_like(model)
+            if alike.sum() <= 1.25 * model.stall_share * sample.count + 2:  # or there are more now
+                sample.is_periodic, sample.stall_share = alike, model.stall_share
+        # A warm-up that is much longer than the other run's is a change like any other.
+        sample.is_steady |= np.arange(sample.count) >= other.times.warm_up + _MAX_ACCIDENTS
         left_out.append((sample.stall_ns > 0) & ~sample.is_periodic)
     # Leaving them out of one run only would make the other look slower.
     are_accidents = all(each.sum() <= min(_MAX_ACCIDENTS, len(each) // 5) for each in left_out)

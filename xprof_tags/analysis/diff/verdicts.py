@@ -81,28 +81,27 @@ class Judge:
         """Judge the mean step."""
         before, after = self.before, self.after
         if not self.has_enough_steps:
-            return Verdict("inconclusive", None, self._ratio_with_stalls())
+            return Verdict("inconclusive")
         first, second = before.mean(before.net_ns), after.mean(after.net_ns)
         if self._is_large(times := (float(first.value), float(second.value))):
             machine_ns = _in_step(self.machines[times[1] > times[0]])
             change = self._step_change(second.minus(first))
-            verdict = self._judge(times, change, self._rules.step_error_rate, machine_ns)
-        elif self._is_large(self._both(lambda each: each.mean(each.times.step_ns).value)):
-            verdict = Verdict("inconclusive", Doubt.MACHINE)
-        elif self._is_large(self._both(lambda each: each.times.mean_ns)):
-            verdict = Verdict("inconclusive", Doubt.LONG_STEPS)
-        else:
-            verdict = Verdict("same")
-        if verdict.word != "slower" and (after.is_steady & ~after.counts).any():
-            return verdict._replace(net_ratio=max(verdict.net_ratio, self._ratio_with_stalls()))
-        return verdict
+            return self._judge(times, change, self._rules.step_error_rate, machine_ns)
+        if self._is_large(self._both(lambda each: each.mean(each.times.step_ns).value)):
+            return Verdict("inconclusive", Doubt.MACHINE)
+        if self._is_large(self._both(lambda each: each.times.mean_ns)):
+            return Verdict("inconclusive", Doubt.LONG_STEPS)
+        return Verdict("same")
 
-    def _ratio_with_stalls(self) -> float:
-        """Stalls that look like accidents may be none, so the gate must not pass them."""
+    def loop_ratio(self) -> float:
+        """Compare all the time after the warm-up, less what the machine is known to explain."""
         if not (self.before.count and self.after.count):
             return 1
-        before_ns, after_ns = self._both(lambda each: each.net_ns[each.is_steady].mean())
-        before_ns += float(self.machines[True].in_step()[0])
+        before_ns, after_ns = self._both(
+            lambda each: each.net_ns[each.is_steady].mean() + each.outside_ns
+        )
+        machine = self.machines[True]
+        before_ns += float(machine.in_step()[0] + machine.elsewhere(self.before.outside_ns)[0])
         return after_ns / max(before_ns, 1) if after_ns - before_ns >= MIN_CHANGE_NS else 1
 
     def _step_change(self, change: Estimate) -> Estimate:

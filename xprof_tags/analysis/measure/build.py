@@ -136,6 +136,7 @@ def _measure_rank(
     first = (mains or processes)[0]
     return Rank(
         number=number,
+        has_rank=first.has_rank,
         pid=first.pid,
         label=label,
         host_name=first.host,

@@ -66,7 +66,8 @@ def measure(
         # On the host, this time may be a wait for the steps' work. Over a whole window, though,
         # the device's clock and the host's advance alike.
         for row in outside_rows:
-            row.outside_ns *= (row.device_ns or 0) / max(row.total_ns, 1)
+            if row.device_ns is not None:
+                row.outside_ns *= row.device_ns / max(row.total_ns, 1)
         tagged_ns = sum(row.outside_ns for row in outside_rows if row.parent is None)
         left_ns = host.step_ns.sum() + total_ns - steps_ns - tagged_ns
         untagged_ns = float(np.clip(left_ns, 0, untagged_ns))

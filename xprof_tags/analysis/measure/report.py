@@ -21,6 +21,7 @@ class Rank:
 
     #: A process whose trace states no rank gets a number that no other has.
     number: int
+    has_rank: bool
     pid: int
     #: Such as `rank 0`, or `process 1234` if no rank tells it from the others.
     label: str

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -108,14 +109,20 @@ def _missing_pops(process: Process, names: Names) -> Iterator[str]:
     step = intervals.index_of(steps.start[:-1], steps.end[:-1], ranges.start[unpopped])
     began_in_a_step = (step >= 0) & (ranges.is_async[unpopped] == 0)
     unpopped, step = unpopped[began_in_a_step], step[began_in_a_step]
-    for name in np.unique(ranges.name[unpopped]).tolist():
-        is_named = ranges.name[unpopped] == name
+    if not len(unpopped):
+        return
+    # `Batch 6` and `Batch 7` are one tag.
+    stems = np.array([hash(re.sub(r"\d+", "", name)) for name in names])
+    for stem in np.unique(stems[ranges.name[unpopped]]).tolist():
+        is_named = stems[ranges.name[unpopped]] == stem
         first, first_step = unpopped[is_named][step[is_named].argmin()], step[is_named].min()
         is_inside = (ranges.start >= steps.end[first_step]) & (ranges.start < ranges.end[first])
-        if (is_inside & (ranges.name == name) & (ranges.thread == ranges.thread[first])).any():
+        if (
+            is_inside & (stems[ranges.name] == stem) & (ranges.thread == ranges.thread[first])
+        ).any():
             ranges.end[unpopped[is_named]] = steps.end[step[is_named]]
             yield (
-                f"{quoted(names[name])} was pushed and never popped, first in step "
+                f"{quoted(names[ranges.name[first]])} was pushed and never popped, first in step "
                 f"{steps.number[first_step]}. The report ends each such range with its step, so "
                 "that tag's time may be too long."
             )

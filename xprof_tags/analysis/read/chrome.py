@@ -217,7 +217,8 @@ class _EventCollector:
             command=names.text(header.get("command", "")) or None,
             token=names.text(header.get("process_token", "")) or None,
             run=_parse_run(header),
-            has_rank=True,
+            has_rank=header.get("has_rank") is not False,
+            cut_short=header.get("cut_short") is not False,  # Only an export knows it by now.
             has_header=True,
         )
         epoch_offset = int(header["epoch_offset_ns"]) // 1000 * 1000
@@ -253,7 +254,7 @@ def read(file: InputFile, trace: Trace) -> None:
             collector.measurements[pid].finish(process, epoch_offset)
         device_events.drop_bad_times(process, epoch_offset, trace)
         # A main process writes the window's event when the window closes.
-        process.cut_short = process.has_header and not process.worker and not len(process.windows)
+        process.cut_short &= not process.worker and not len(process.windows)
         trace.processes.append(process)
         if process.cut_short:
             trace.warnings.append(

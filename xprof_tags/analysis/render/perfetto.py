@@ -61,6 +61,8 @@ def _header(process: Process, main_pid: int | None, origin_ns: int) -> Iterator[
         "backend": process.backend or "",
         "epoch_offset_ns": origin_ns,
         "command": process.program or "",
+        "has_rank": process.has_rank,
+        "cut_short": process.cut_short,
         "run_id": process.run.id,
         "main_pid": main_pid if process.worker else None,
     }
