@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -78,6 +79,13 @@ class PaddleBackend(Backend):
         # for its whole training loop.
         return bool(in_to_static_mode())
 
+    def rank(self) -> int | None:
+        # A cluster may set RANK to the node's number, for the launcher that then starts the ranks.
+        return _number("PADDLE_TRAINER_ID")
+
+    def world_size(self) -> int | None:
+        return _number("PADDLE_TRAINERS_NUM")
+
     def children(self, layer: Any) -> Mapping[str, object] | None:
         return dict(layer.named_children()) if isinstance(layer, paddle.nn.Layer) else None
 
@@ -94,3 +102,8 @@ class PaddleBackend(Backend):
 
     def profiler_entry_points(self) -> Sequence[tuple[object, str]]:
         return profilers.ENTRY_POINTS
+
+
+def _number(variable: str) -> int | None:
+    value = os.environ.get(variable, "").strip()
+    return int(value) if value.isdecimal() else None

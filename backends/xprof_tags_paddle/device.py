@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import paddle
@@ -38,7 +39,7 @@ class EventTimer:
         self.update_devices()
 
     def update_devices(self) -> None:
-        self._device = current()
+        self._device, self._thread = current(), threading.get_ident()
 
     def is_capturing(self) -> bool:
         return bool(core.is_cuda_graph_capturing())
@@ -46,6 +47,9 @@ class EventTimer:
     def current_stream(self) -> tuple[int, Any] | None:
         # Paddle makes events on the chosen device only, which may have changed within the step.
         if self._device is None or paddle.get_device() != f"gpu:{self._device}":
+            return None
+        # It makes them on the thread's own CUDA device, and another thread's is GPU 0.
+        if self._device != 0 and threading.get_ident() != self._thread:
             return None
         return self._device, paddle.device.current_stream()
 
