@@ -11,6 +11,7 @@ from typing import TypeVar as _TypeVar
 
 from xprof_tags import _pickles, colors, testing  # noqa: F401
 from xprof_tags._annotate import automatic as _automatic
+from xprof_tags._annotate import by_name as _by_name
 from xprof_tags._annotate.layers import LayerTags as _LayerTags
 from xprof_tags._annotate.sources import Color as _Color
 from xprof_tags._base import compile_guard as _compile_guard
@@ -42,6 +43,7 @@ __all__ = [
 _T = _TypeVar("_T")
 _current, _paths = _Annotations(_ROUTER), _ROUTER.paths
 _automatic.start_if_environment_asks(_ROUTER)
+_by_name.start_if_environment_asks(_ROUTER)
 
 
 def range(name: object = None, color: _Color = None) -> _Range:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 #: The environment variable that holds the file's path.
 VARIABLE = "_XPROF_TAGS_JOURNAL"
-#: The events: profiling is on, the window opened, and a forked worker ran under an NVTX tool.
-ON, OPENED, FORKED = "on", "opened", "forked"
+#: The events: profiling is on, the window opened or shut, and a forked worker ran under nsys.
+ON, OPENED, SHUT, FORKED = "on", "opened", "shut", "forked"
+#: The variable with the names of `--tag`, and the event that has a found name's position in it.
+TAGS_VARIABLE, TAGGED = "_XPROF_TAGS_FUNCTIONS", "tagged"
 #: The events of `--auto`. The start-up script of `run` notes the first two: that it ran, and that
 #: its Python lacks this library. Then come: a framework is watched, a layer was called, and a
 #: step was found or was reported by the script.
@@ -32,6 +34,10 @@ class Journal(NamedTuple):
     events: frozenset[str] = frozenset()
     #: The pids of the processes that report steps, and whose first window hasn't closed.
     yet_to_close: frozenset[int] = frozenset()
+    #: How many windows are open, in all processes.
+    open_count: int = 0
+    #: The positions of the names of `--tag` that some process found.
+    tagged: frozenset[int] = frozenset()
 
 
 def note(event: str, rank: int = 0) -> bool:
@@ -45,11 +51,14 @@ def note(event: str, rank: int = 0) -> bool:
 
 def read(path: str) -> Journal:
     ranks: dict[str, set[int]] = {}
+    open_count = 0
     with suppress(OSError), open(path) as file:
         for line in file:
             event, _, rank = line.strip().partition(" ")
             if rank.isdecimal():  # A full disk can cut a line short.
                 ranks.setdefault(event, set()).add(int(rank))
+                open_count += (event == OPENED) - (event == SHUT)
     yet_to_close = frozenset(ranks.get(STEPPING, set()) - ranks.get(CLOSED, set()))
     opened = ranks.get(OPENED, set())
-    return Journal(ON in ranks, opened, FORKED in ranks, frozenset(ranks), yet_to_close)
+    events, tagged = frozenset(ranks), frozenset(ranks.get(TAGGED, ()))
+    return Journal(ON in ranks, opened, FORKED in ranks, events, yet_to_close, open_count, tagged)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from xprof_tags._annotate import automatic, instances
+from xprof_tags._annotate import automatic, by_name, instances
 from xprof_tags._annotate.sources import Color
 from xprof_tags._base import names
 from xprof_tags._base.pickling import stored_in_pickles
@@ -104,6 +104,7 @@ class Router:
     def follow_window(self) -> None:
         """Put wrappers on, or take them off. Whoever replaces or moves the window calls this."""
         instances.wrap_if_profiling()
+        by_name.tag_waiting(self)
         automatic.follow_window(self)
 
 

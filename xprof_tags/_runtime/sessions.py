@@ -69,6 +69,7 @@ class Sessions:
         session.close()
         if isinstance(opened_for, Window):
             log.info(f"The window closes{opened_for.at_step()}.")
+            run_journal.note(run_journal.SHUT)
 
     def files_of(self, window: Window) -> list[str]:
         """The window's files. If it is open, its trace is first brought up to date."""

@@ -16,7 +16,6 @@ This module turns it on and off as the window changes. The others are imported o
 from __future__ import annotations
 
 import os
-from functools import partial
 from typing import TYPE_CHECKING
 
 from xprof_tags._annotate.sources import RangeSource
@@ -46,7 +45,7 @@ def _get_installation(router: RangeSource) -> Installation:
     if installation is None:
         from xprof_tags._annotate.automatic.installation import Installation
 
-        installation = Installation(router, partial(follow_window, router))
+        installation = Installation(router)
     return installation
 
 

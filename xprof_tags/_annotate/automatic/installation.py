@@ -95,8 +95,8 @@ def _is_being_imported(module: str) -> bool:
 class Installation:
     """Keeps the wrappers on every framework in use, also on one that is imported later."""
 
-    def __init__(self, router: RangeSource, after_step_begins: Callable[[], None]) -> None:
-        self.tagger = Tagger(router, after_step_begins)
+    def __init__(self, router: RangeSource) -> None:
+        self.tagger = Tagger(router)
         #: By backend name. It is None for a backend that can't be watched.
         self._frameworks: dict[str, _Framework | None] = {}
         self._import_hook: AfterImport | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from xprof_tags._annotate.automatic.phases import Phase, Phases
 from xprof_tags._annotate.automatic.records import Layer, Loader, Optimizer, Pass, Records
@@ -48,11 +48,11 @@ class Tagger:
         current_call: The outermost call that the training thread is in, or None.
     """
 
-    def __init__(self, router: RangeSource, after_step_begins: Callable[[], None]) -> None:
+    def __init__(self, router: RangeSource) -> None:
         self._router = router
         self.current_call: Call | None = _OFF
         self.is_on = False
-        self.steps = StepReporter(after_step_begins)
+        self.steps = StepReporter(router.follow_window)
         #: The thread that is followed, and its id once it has run a backward pass or an update.
         self._thread: threading.Thread | None = None
         self._training_thread_id: int | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from pathlib import Path
 
 from xprof_tags import ConfigError
 from xprof_tags.analysis import TraceError
@@ -12,7 +13,15 @@ from xprof_tags.analysis.prepare.selection import StepSelection
 from xprof_tags.analysis.render import table
 from xprof_tags.cli import _shared
 from xprof_tags.cli.run import diagnosis, job
-from xprof_tags.cli.run.plan import make_plan
+from xprof_tags.cli.run.plan import Plan, make_plan
+
+
+def _dotted_name(text: str) -> str:
+    if "." not in text or not all(part.isidentifier() for part in text.split(".")):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not of the form MODULE.FUNCTION, such as __main__.get_batch."
+        )
+    return text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", type=_shared.span, metavar="A:B", help="the window: A to B - 1")
     parser.add_argument(
         "--auto", action="store_true", help="find the steps and their phases, with no annotations"
+    )
+    parser.add_argument(
+        "--tag",
+        type=_dotted_name,
+        action="append",
+        default=[],
+        metavar="MODULE.FUNCTION",
+        help="tag a function, with no edit; the script is __main__; may be repeated",
     )
     parser.add_argument("--backend", metavar="NAME", help="default: the imported framework")
     parser.add_argument(
@@ -48,6 +65,7 @@ def main(arguments: argparse.Namespace) -> int:
         arguments.command,
         steps=arguments.steps,
         auto_tag=arguments.auto,
+        tags=arguments.tag,
         backend=arguments.backend,
         tool=arguments.tool,
         record=arguments.record,
@@ -61,25 +79,49 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         print(plan.shell_command())
         return 0
-    outcome = job.execute(plan)
-    report = _print_report(plan.folder) if plan.files() else None
+    printer = _ReportPrinter(plan)
+    outcome = job.execute(plan, on_window_closed=printer.print_early)
+    report = printer.print_final()
     for line in diagnosis.explain(plan, outcome, report):
         _shared.say(line)
     return outcome.exit_code
 
 
-def _print_report(folder: str) -> Report | None:
-    """Print the default table. A report that fails must not replace the job's exit code."""
-    try:
-        report = _shared.read_report([folder], StepSelection())
-    except TraceError as error:
-        _shared.say(str(error))
-        return None
-    _shared.print_warnings(report.warnings)
-    try:
-        print()
-        table.render(report, sys.stdout)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        _shared.drop_output()
-    return report
+class _ReportPrinter:
+    """Prints the default table. A report that fails must not replace the job's exit code."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._report: Report | None = None
+        #: The files that the last report was on, with their sizes.
+        self._reported: dict[Path, int] = {}
+
+    def print_early(self) -> None:
+        """nsys finishes its files only when the job ends, so this leaves them out."""
+        files = [file for file in self._plan.files() if file.suffix in (".json", ".prof")]
+        if files:
+            self._print(files, list(map(str, files)))
+            later = " A report with nsys's capture follows when it ends." if self._plan.nsys else ""
+            _shared.say(f"The window has closed, and the job goes on.{later}")
+
+    def print_final(self) -> Report | None:
+        if _sizes(files := self._plan.files()) != self._reported:
+            self._print(files, [self._plan.folder])
+        return self._report
+
+    def _print(self, files: list[Path], paths: list[str]) -> None:
+        self._report, self._reported = None, _sizes(files)
+        try:
+            self._report = _shared.read_report(paths, StepSelection())
+            _shared.print_warnings(self._report.warnings)
+            print()
+            table.render(self._report, sys.stdout)
+            sys.stdout.flush()
+        except TraceError as error:
+            _shared.say(str(error))
+        except BrokenPipeError:
+            _shared.drop_output()
+
+
+def _sizes(files: list[Path]) -> dict[Path, int]:
+    return {file: file.stat().st_size for file in files if file.exists()}

@@ -36,6 +36,14 @@ def explain(plan: Plan, outcome: Outcome, report: Report | None) -> Iterator[str
         yield f"The capture has no ranges: {_why_no_ranges(plan, outcome, report)}"
     elif plan.auto_tag and not _has_steps(processes) and (why := _why_no_steps(outcome)):
         yield f"--auto found no steps: {why}"
+    for position, name in enumerate(plan.tags):
+        # Other hosts can't write to the journal, but their tags are in the trace.
+        is_in_trace = report and any(name.endswith(f".{tag}") for tag in report.trace.names)
+        if position not in outcome.journal.tagged and not is_in_trace:
+            yield (
+                f"--tag {name} tagged nothing. Name a function or a method, in a module that the "
+                "job imports. One in the script is `__main__.NAME`, and needs steps: add --auto."
+            )
     if files:
         yield f"For more, run: xprof-tags report {shlex.quote(plan.folder)} -o report.html"
 

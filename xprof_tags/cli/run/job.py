@@ -10,12 +10,13 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from xprof_tags import ConfigError
 from xprof_tags._base import launch, run_journal
+from xprof_tags.cli.run import deepspeed, early_report
 from xprof_tags.cli.run.nsys_session import NsysSession
 from xprof_tags.cli.run.plan import Plan
 from xprof_tags.cli.run.signals import SignalForwarder
@@ -29,7 +30,7 @@ class Outcome(NamedTuple):
     nsys_error: str | None
 
 
-def execute(plan: Plan) -> Outcome:
+def execute(plan: Plan, on_window_closed: Callable[[], None]) -> Outcome:
     """Run the job to its end. Raises ConfigError if it can't be started."""
     program = plan.command[0]
     if shutil.which(program) is None:
@@ -38,9 +39,13 @@ def execute(plan: Plan) -> Outcome:
         os.makedirs(plan.folder)
     except OSError as error:
         raise ConfigError(f"{plan.folder}: the folder can't be made ({error.strerror}).") from None
-    with tempfile.NamedTemporaryFile(prefix="xprof_tags-journal-") as journal:
-        environment = {**os.environ, **plan.environment, run_journal.VARIABLE: journal.name}
-        environment[launch.VARIABLE] = launch.run_id()
+    settings = {**plan.environment, launch.VARIABLE: launch.run_id()}
+    with ExitStack() as stack:
+        journal = stack.enter_context(tempfile.NamedTemporaryFile(prefix="xprof_tags-journal-"))
+        environment = {**os.environ, **settings, run_journal.VARIABLE: journal.name}
+        environment |= stack.enter_context(deepspeed.passing_on(plan.command, settings))
+        if plan.has_stop:
+            stack.enter_context(early_report.watching(journal.name, on_window_closed))
         try:
             status, nsys_error = _run(plan, environment)
         except OSError as error:
@@ -52,7 +57,7 @@ def execute(plan: Plan) -> Outcome:
 
 
 def _remove_if_empty_and_alone(folder: str) -> None:
-    """Beside other runs an empty folder stays, so that `--latest` doesn't take an older one."""
+    """Beside other runs an empty folder stays, so that a report doesn't take an older one."""
     with suppress(OSError):
         if len(os.listdir(os.path.dirname(folder))) == 1:
             os.rmdir(folder)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xprof_tags import ConfigError
-from xprof_tags._base import nsys_program
+from xprof_tags._base import nsys_program, run_journal
 from xprof_tags._settings import config
 from xprof_tags.analysis.prepare.selection import Span
 from xprof_tags.cli.run import auto
@@ -31,6 +31,10 @@ class Plan:
     auto_tag: bool
     #: Whether the window opens only when `xprof-tags capture` asks.
     waits_for_request: bool
+    #: Whether the window has a last step, so that the job may go on long after it.
+    has_stop: bool
+    #: The dotted names of the functions to tag.
+    tags: list[str]
 
     def shell_command(self) -> str:
         """A line for a shell that records the same without `run`."""
@@ -48,6 +52,7 @@ def make_plan(
     *,
     steps: Span | None,
     auto_tag: bool,
+    tags: list[str],
     backend: str | None,
     tool: str,
     record: str | None,
@@ -101,11 +106,23 @@ def make_plan(
         values["auto_tag"] = 1
     environment = {config.VARIABLES[key]: str(value) for key, value in values.items()}
     environment |= nsys.job_environment if nsys else {}
-    if auto_tag:
+    if tags := list(dict.fromkeys(tags)):
+        environment[run_journal.TAGS_VARIABLE] = " ".join(tags)
+    if auto_tag or tags:
         environment["PYTHONPATH"] = auto.python_path()
         notes += auto.warnings_for(command)
     waits_for_request = str(settings.start_step) == "request"
-    return Plan(command, nsys, environment, folder, notes, auto_tag, waits_for_request)
+    return Plan(
+        command,
+        nsys,
+        environment,
+        folder,
+        notes,
+        auto_tag,
+        waits_for_request,
+        settings.stop_step is not None,
+        tags,
+    )
 
 
 def _reject_nsys_options(tool: str, program: str | None, nsys_flags: list[str]) -> None:
