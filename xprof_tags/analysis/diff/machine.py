@@ -91,6 +91,7 @@ class Machine:
         self.is_erratic = self._may_spin and self._slow.has_rivals and not slow.on_device
         #: What it adds to the rank that it slows most. The others wait for that one.
         self.for_peers_ns = np.zeros(2)
+        self.has_peers = False
 
     def in_step(self) -> Floats:
         """Return what it adds to the mean step, besides a wait that was taken off."""
@@ -113,6 +114,9 @@ class Machine:
         slowness = self._speed * _WIDE_MARGIN * slow.helpers_stretch / fast.helpers_stretch
         blocked_ns = np.maximum(slowness - 1, 0) * helped_ns + slow.stolen_ns + self.for_peers_ns
         waits_for_others = self.for_peers_ns.any() or self.slow.rank.host_times_mislead
+        if tag_ns < np.inf:  # A thread that is done sooner waits longer for the others.
+            sooner_ns = max(fast.cpu_ns - slow.cpu_ns, 0)
+            blocked_ns += np.minimum(sooner_ns, np.inf if self.has_peers else helped_ns)
         if without_queue:  # The fast run's wait was free where it would have waited anyway.
             saved_ns = max(fast.queue_ns - slow.queue_ns, 0)
             blocked_ns += np.minimum(saved_ns, np.inf if waits_for_others else helped_ns)
@@ -140,4 +144,4 @@ def share_among_ranks(machines: tuple[Machine, ...]) -> None:
     if len(machines) > 1:
         most_ns = np.max([each.in_tag(np.inf, each.slow.host_held_ns) for each in machines], axis=0)
         for each in machines:
-            each.for_peers_ns = most_ns
+            each.for_peers_ns, each.has_peers = most_ns, True
