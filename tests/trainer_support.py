@@ -62,5 +62,5 @@ def wrapped_methods(*objects):
         name
         for each in objects
         for name, value in vars(each).items()
-        if type(value).__module__.startswith("xprof_tags.integrations._patches")
+        if type(value).__module__.startswith("xprof_tags._base.disguises")
     ]

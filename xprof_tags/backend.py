@@ -51,6 +51,8 @@ class Backend:
         default_color: The colour of ranges that were given none.
         deferred_errors: Errors of the user's own queued work. `synchronize` may raise them, and
             they are passed on to the user.
+        has_engine: Whether the framework's own threads launch its kernels, some time after the
+            call. An NVTX tool then can't tell which range a kernel belongs to.
         profiler_is_thread_local: Whether the framework's profiler and its operator ranges must be
             stopped by the thread that started them.
 
@@ -68,6 +70,7 @@ class Backend:
     has_color: bool = False
     default_color: int | None = None
     deferred_errors: tuple[type[Exception], ...] = ()
+    has_engine: bool = False
     profiler_is_thread_local: bool = False
 
     # NVTX and the CUDA profiler
@@ -146,6 +149,13 @@ class Backend:
 
         It must not create a context on any device.
         """
+
+    def wait_for_stream(self) -> None:
+        """Wait for this thread's own queue. With no `device_timer`, a few steps are timed so.
+
+        Override it if `synchronize` also waits for transfers that need another rank to go on.
+        """
+        self.synchronize()
 
     def queues_work(self) -> bool:
         """Return whether the framework now runs work after the call that asked for it returns."""
@@ -428,8 +438,9 @@ class LoopHooks:
 
     Attributes:
         loaders: The `__iter__` of each loader class. If it returns a generator, the library
-            watches that, and `fetches` needn't name it.
+            watches that, and `fetches` needn't name it. Subclasses are found by the library.
         fetches: The `__next__` of each class of iterator over batches.
+        graph_calls: Methods that run a whole graph. `graph_kind` says what each call does.
         layer_calls: The `__call__` of each base class of layers.
         backward_calls: The functions that run a backward pass.
         optimizer_classes: The base classes of optimizers.
@@ -437,6 +448,8 @@ class LoopHooks:
         update_methods: The names of the methods with which an optimizer updates parameters.
         update_calls: Other methods that update parameters, or decide not to, such as a gradient
             scaler's. Their first argument is the optimizer.
+        replacements: Triples of a module or class, a name, and what stands there meanwhile. It is
+            for an object whose own methods can't be wrapped.
         compiler_reads_layer_class: Whether a compiler looks `__call__` up on a layer's class, and
             would translate the wrapper. The class then goes on showing the original.
 
@@ -451,12 +464,29 @@ class LoopHooks:
     loaders: Sequence[tuple[object, str]] = ()
     fetches: Sequence[tuple[object, str]] = ()
     layer_calls: Sequence[tuple[type, str]] = ()
+    graph_calls: Sequence[tuple[type, str]] = ()
     backward_calls: Sequence[tuple[object, str]] = ()
     optimizer_classes: Sequence[type] = ()
     optimizer_constructors: Sequence[tuple[object, str]] = ()
     update_methods: Sequence[str] = ("step",)
     update_calls: Sequence[tuple[object, str]] = ()
+    replacements: Sequence[tuple[object, str, object]] = ()
     compiler_reads_layer_class: bool = False
+
+    def graph_kind(self, runner: Any, /, *args: Any, **kwargs: Any) -> str | None:
+        """Say what a call of one of `graph_calls` is about to do.
+
+        Args:
+            runner: The object whose method is called.
+            *args: The call's arguments.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            `iteration` if it updates the parameters, `gradients` if it only computes theirs,
+            `forward` if a backward pass can follow it, and `inference` if none can. None is for
+            anything else, such as an initialisation.
+        """
+        return None
 
     def starts_workers(self, loader: Any) -> bool:
         """Return whether `iter(loader)` starts workers, and so is worth a `data` range.

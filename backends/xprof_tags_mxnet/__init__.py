@@ -14,7 +14,7 @@ import mxnet
 from xprof_tags import colors
 from xprof_tags.backend import Backend, FrameworkProfiler, LoopHooks
 from xprof_tags_mxnet import profilers
-from xprof_tags_mxnet.loop_hooks import GluonLoopHooks
+from xprof_tags_mxnet.loop_hooks import MXNetLoopHooks
 
 _VERSION_2 = not mxnet.__version__.startswith("1.")
 if _VERSION_2:
@@ -36,6 +36,7 @@ class MXNetBackend(Backend):
 
     name = "mxnet"
     has_color = True
+    has_engine = True
     default_color = colors.ORANGE
     # The engine raises a failed operator's error once, in whichever call waits for it first.
     deferred_errors = (mxnet.base.MXNetError,)
@@ -84,7 +85,7 @@ class MXNetBackend(Backend):
         return {name: child() if _VERSION_2 else child for name, child in layer._children.items()}
 
     def loop_hooks(self) -> LoopHooks:
-        return GluonLoopHooks(self)
+        return MXNetLoopHooks(self)
 
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         return profilers.MXNetProfiler()  # It uses no CUPTI.

@@ -1,4 +1,4 @@
-"""Where a Gluon training loop can be observed."""
+"""Where a training loop can be observed, with Gluon or with the Module API of MXNet 1."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from mxnet.gluon.data import dataloader
 from xprof_tags.backend import Backend, LoopHooks
 
 
-class GluonLoopHooks(LoopHooks):
+class MXNetLoopHooks(LoopHooks):
     update_methods = ("step", "update")
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.loaders = [(dataloader.DataLoader, "__iter__"), (mxnet.io.DataIter, "__iter__")]
-        self.fetches = [(dataloader._MultiWorkerIter, "__next__"), (mxnet.io.DataIter, "__next__")]
+        self.fetches = [(dataloader._MultiWorkerIter, "__next__")]
+        self.fetches += [(mxnet.io.DataIter, "__next__"), (mxnet.io.DataIter, "next")]
         # On MXNet 2, a hybridized block never reaches `Block.__call__`, and `@use_np` gives a class
         # a copy of the method that it has inherited.
         blocks = _with_subclasses(gluon.Block)
@@ -29,6 +30,16 @@ class GluonLoopHooks(LoopHooks):
         ]
         self.optimizer_classes = [gluon.Trainer]
         self.optimizer_constructors = [(gluon.Trainer, "__init__")]
+        if hasattr(mxnet, "module"):
+            modules = _with_subclasses(mxnet.module.BaseModule)[1:]
+            self.graph_calls = [(module, "forward") for module in modules]
+            self.backward_calls += [(module, "backward") for module in modules]
+            self.optimizer_constructors += [(module, "init_optimizer") for module in modules]
+            self.update_calls = [(module, "update") for module in modules]
+
+    def graph_kind(self, runner: Any, /, *args: Any, **kwargs: Any) -> str:
+        is_train = args[1] if len(args) > 1 else kwargs.get("is_train")
+        return "forward" if (runner.for_training if is_train is None else is_train) else "inference"
 
     def keeps_iterator(self, loader: Any) -> bool:
         return isinstance(loader, mxnet.io.DataIter)  # It is its own iterator.

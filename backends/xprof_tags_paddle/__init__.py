@@ -56,6 +56,12 @@ class PaddleBackend(Backend):
             for gpu in gpus:
                 paddle.device.synchronize(f"gpu:{gpu}")
 
+    def wait_for_stream(self) -> None:
+        if device.current() is None:
+            self.synchronize()
+        elif not core.is_cuda_graph_capturing():
+            paddle.device.current_stream().synchronize()
+
     def queues_work(self) -> bool:
         return bool(device.in_use()) or paddle.get_device().partition(":")[0] not in ("cpu", "gpu")
 

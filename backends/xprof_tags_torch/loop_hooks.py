@@ -18,14 +18,21 @@ from xprof_tags.backend import LoopHooks
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
+    """Autograd's engine, in a class whose methods can be wrapped. All instances are one engine."""
+
+    run_backward = torch._C._ImperativeEngine.run_backward
+
+
 class TorchLoopHooks(LoopHooks):
     def __init__(self) -> None:
         self.loaders = [(dataloader.DataLoader, "__iter__")]
         self.fetches = [(dataloader._BaseDataLoaderIter, "__next__")]
         self.layer_calls = [(torch.nn.Module, "__call__")]
-        # `backward` and `grad` both end here. Dynamo and tensor subclasses know those two by their
-        # identity, so they must stay as they are.
-        self.backward_calls = [(torch.autograd, "_engine_run_backward")]
+        # `backward` and `grad` both end here, and Megatron calls it directly. Dynamo and tensor
+        # subclasses know those two by their identity, so they must stay as they are.
+        self.replacements = [(torch.autograd.Variable, "_execution_engine", _Engine())]
+        self.backward_calls = [(_Engine, "run_backward")]
         self.optimizer_classes = [torch.optim.Optimizer]
         # This also runs when an optimizer is unpickled or copied.
         self.optimizer_constructors = [(torch.optim.Optimizer, "_patch_step_function")]

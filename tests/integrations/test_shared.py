@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from trainer_support import need
-from xprof_tags.integrations._patches import Patches
+from xprof_tags._annotate.patches import Patches
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def install(
     inner = functions.calling(found) if is_method else original
     wrapper: Any = wrap(inner)
     if not isinstance(owner, type | ModuleType) and type(original) is not FunctionType:
-        wrapper = disguises.AsObject(wrapper, original)
+        wrapper = disguises.AsObject(wrapper, original, (owner, name) if found is None else None)
     elif (place := _place_in_framework(owner, name)) is None:
         wrapper = disguises.as_function(wrapper, inner)
     else:  # A pickle only holds the name, so this saves a call.

@@ -7,7 +7,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from types import FunctionType, MethodType
+from types import FunctionType, MethodDescriptorType, MethodType
 from typing import Any, NamedTuple
 
 from xprof_tags._annotate.sources import Color, RangeSource
@@ -108,7 +108,7 @@ def calling(attribute: Any) -> Function:
         binds = hasattr(type(attribute), "__get__")
         return (attribute.__get__(self, type(self)) if binds else attribute)(*args, **kwargs)
 
-    return attribute if type(attribute) is FunctionType else call
+    return attribute if type(attribute) in (FunctionType, MethodDescriptorType) else call
 
 
 def _wrap_plain(function: Function, router: RangeSource, name: str, color: Color) -> Function:

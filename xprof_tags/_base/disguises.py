@@ -69,9 +69,13 @@ class _Target:
 class AsObject:
     """Calls `wrapper`, and is copied and pickled as `original`, which may be bound to an object."""
 
-    def __init__(self, wrapper: Function, original: Function) -> None:
+    def __init__(
+        self, wrapper: Function, original: Function, method_of: tuple[object, str] | None = None
+    ) -> None:
         self._wrapper = wrapper
         self.__wrapped__ = original
+        #: An object and a name in its class. A decorated method's own name may be another.
+        self._method_of = method_of
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._wrapper(*args, **kwargs)
@@ -84,4 +88,6 @@ class AsObject:
         return getattr(self.__wrapped__, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._method_of is not None:
+            return getattr, self._method_of
         return pickling.reduce_to(self.__wrapped__)

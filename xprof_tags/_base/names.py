@@ -17,6 +17,12 @@ NOTES = "xprof_tags notes"  # says how the window was timed, and what memory was
 ERROR = "xprof_tags error"  # names the exception that ended the run
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
+#: Marks that say what automatic tagging learned of a step only after it had begun.
+LOOP_ENDS = "loop ends"  # the step's loop was left before the step ended
+LATE_START = "late start"  # its value says how many nanoseconds ago the step truly began
+JOINS = "joins"  # its value says how many of the steps before it are parts of it
+WAIT = "wait"  # marks the end of a wait for the device; its value is the wait in nanoseconds
+STEP_MARKS = (EMPTY_FETCH, LOOP_ENDS, LATE_START, JOINS, WAIT)
 
 
 class Tag:

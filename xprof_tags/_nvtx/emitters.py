@@ -101,8 +101,8 @@ class Emitters:
         emitter, handle = emit_with_first(self._own_events, name, "start_range", rank, payload)
         return partial(emitter.finish, handle)
 
-    def own_mark(self, name: str, rank: int) -> None:
-        emit_with_first(self._own_events, name, "mark", rank, None)
+    def own_mark(self, name: str, rank: int, payload: int | None = None) -> None:
+        emit_with_first(self._own_events, name, "mark", rank, payload)
 
     def start_cuda_profiler(self) -> Call | None:
         """Start the CUDA profiler. Returns the call that stops it, or None if it didn't start."""

@@ -92,11 +92,13 @@ class CudaProfiler:
                 self._stop()
 
 
-def wait(backend: Backend, consequence: str) -> bool:
+def wait(backend: Backend, consequence: str, *, only_stream: bool = False) -> bool:
     """Wait for the queued work. Returns False, after a warning, if the backend can't."""
     try:
         with graph_captures.Guard() as is_safe:
-            if is_safe:
+            if is_safe and only_stream:
+                backend.wait_for_stream()
+            elif is_safe:
                 backend.synchronize()
     except backend.deferred_errors:
         raise

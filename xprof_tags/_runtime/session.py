@@ -11,7 +11,7 @@ from xprof_tags._base import environment, locking, log, names, stack
 from xprof_tags._base.names import Tag
 from xprof_tags._nvtx.emitter import Call, do_nothing
 from xprof_tags._nvtx.emitters import Emitters
-from xprof_tags._runtime import device, nsys_trigger
+from xprof_tags._runtime import device, nsys_trigger, waits
 from xprof_tags._runtime.device import CudaProfiler, StartRule
 from xprof_tags._runtime.failure import FailureFinder
 from xprof_tags._runtime.window import Step
@@ -46,7 +46,10 @@ class Session:
         self._lock = context.lock
         self._in_worker = context.worker_clock is not None
         self._is_open = True
+        #: Whether ranges wait for the device: all with `sync`, and else those of a few steps.
         self.syncs = settings.sync and not self._in_worker
+        self._step_count = 0
+        self._may_sample = not self._in_worker
         self._listeners: Sequence[Listener] = ()
         #: Set by automatic tagging. It says whether a range would repeat the one around it.
         self._is_repeat: Callable[[Tag], bool] | None = None
@@ -125,12 +128,32 @@ class Session:
             self.recorder.check_device()
 
     def synchronize(self) -> None:
-        """With `sync`, wait for the device."""
-        if self.syncs and self._is_open:
+        """Wait for the device, if ranges do that now."""
+        if not (self.syncs and self._is_open):
+            return
+        if self.settings.sync:
             consequence = "`sync` is off and ranges show only the time to queue their work"
             if not device.wait(self.emitters.backend, consequence):
                 self.syncs = False
                 self._note_sync()
+        elif stack.thread.id == self._stepping_thread:
+            self._wait_and_mark()
+
+    def _wait_and_mark(self) -> None:
+        start = time.perf_counter_ns()
+        consequence = "ranges show only the time to queue their work"
+        if device.wait(self.emitters.backend, consequence, only_stream=True):
+            self._own_mark(names.WAIT, time.perf_counter_ns() - start)
+        else:
+            self.syncs = self._may_sample = False
+
+    def _needs_waits(self) -> bool:
+        return self._may_sample and waits.are_needed(self.settings, self.emitters.backend)
+
+    def _own_mark(self, name: str, value: int) -> None:
+        if self.recorder is not None:
+            self.recorder.own_mark(name, value)
+        self.emitters.own_mark(name, self._rank, value or None)
 
     def _note_sync(self) -> None:
         if self.settings.sync and self.recorder is not None:
@@ -232,11 +255,16 @@ class Session:
         self._looks_for_device = False
         self._check_device()
         self.failures.forget()
+        if self._step_count == 0 and self._needs_waits():
+            self._wait_and_mark()  # The work from before the window is no part of its steps.
         self._end_step_range = self.emitters.start_own_range(names.STEP, self._rank, step.number)
         if self.recorder is not None:
             self.recorder.begin_step(step.number)
         for listener in self._listeners:
             listener.step_began()
+        if waits.is_due(self._step_count) and self._needs_waits():
+            self.syncs = True
+            self.synchronize()
 
     def _end_step(self) -> None:
         step, self._step = self._step, None
@@ -245,14 +273,17 @@ class Session:
         try:
             self.synchronize()
         finally:
+            self.syncs &= self.settings.sync
+            self._step_count += not step.discarded
+            for name, value in step.marks():
+                self._own_mark(name, value)
             if step.discarded:
-                self.emitters.own_mark(names.EMPTY_FETCH, self._rank)
                 for listener in self._listeners:
                     listener.step_was_discarded()
             end, self._end_step_range = self._end_step_range, do_nothing
             end()
             if self.recorder is not None:
-                self.recorder.end_step(step.discarded)
+                self.recorder.end_step()
 
     # The end
 

@@ -28,6 +28,8 @@ import enum
 import operator
 import os
 import threading
+import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xprof_tags._base import launch, log, names
@@ -70,11 +72,25 @@ class State(enum.Enum):
 class Step:
     """One run of a step. Steps in different passes may have the same number."""
 
-    __slots__ = ("discarded", "number")
+    __slots__ = ("discarded", "ends_loop", "joins", "number", "true_start_ns")
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.discarded = False
+        self.discarded = self.ends_loop = False
+        self.joins = 0
+        self.true_start_ns: int | None = None
+
+    def marks(self) -> Iterator[tuple[str, int]]:
+        """The name and the value of each mark that tells a report more about this step."""
+        if self.discarded:
+            yield names.EMPTY_FETCH, 0
+            return
+        if self.ends_loop:
+            yield names.LOOP_ENDS, 0
+        if self.joins:
+            yield names.JOINS, self.joins
+        if self.true_start_ns is not None:
+            yield names.LATE_START, time.perf_counter_ns() - self.true_start_ns
 
 
 class Capture(NamedTuple):

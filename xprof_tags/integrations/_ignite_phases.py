@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 from ignite.engine import Engine
 from ignite.handlers import Checkpoint
 
+from xprof_tags._annotate.patches import Function, Patches
 from xprof_tags.integrations._loop import Loop
-from xprof_tags.integrations._patches import Function, Patches
 
 #: After one of these events, the current iteration will not continue.
 _STEP_END_EVENTS = ("EPOCH_COMPLETED", "TERMINATE_SINGLE_EPOCH", "TERMINATE", "COMPLETED")
@@ -36,11 +35,28 @@ class EngineWatcher:
         self._monai_events_seen: set[str] = set()
         #: Whether this iteration gets `forward`, `backward` and `optimizer`, and not `iteration`.
         self._splits_iteration = False
+        self._is_installed = False
+        #: Holds a run that had begun when the engine was wrapped, as under `testing.capture()`.
+        self._late_run: ExitStack | None = None
 
-    def install(self) -> None:
-        patches = Patches()  # They stay for good, as handlers do.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EngineWatcher, (self._loop, self._engine)  # A copy of the engine isn't wrapped.
+
+    def install_if_on(self, *, is_running: bool = False) -> None:
+        """Wrap the engine, for good as with a handler. `is_running` is for a run's first event."""
+        if self._is_installed or not self._loop.is_on:
+            return
+        self._is_installed, patches = True, Patches()
         patches.wrap(self._engine, "_fire_event", self._fire_event)
         patches.around(self._engine, "run", self._run)
+        if is_running:
+            self._late_run = ExitStack()
+            self._late_run.enter_context(self._run())
+
+    def _end_late_run(self) -> None:
+        if self._late_run is not None:
+            late_run, self._late_run = self._late_run, None
+            late_run.close()
 
     def _is_nested(self) -> bool:
         """An engine that another profiled engine runs, such as its evaluator, has no steps."""
@@ -57,28 +73,27 @@ class EngineWatcher:
         if _is_monai_trainer(engine):
             patches.wrap(engine, "prepare_batch", self._prepare_batch)
             patches.around(engine.optimizer, "step", self._optimizer_step)
+        # Handlers may reach any evaluator or Checkpoint, so these two go on the classes.
+        patches.wrap(Engine, "_internal_run", self._run_other_engine)
+        patches.wrap(Checkpoint, "__call__", self._save)
         token = _running.set(self)
         try:
-            # Handlers may reach any evaluator or Checkpoint, so these two go on the classes.
-            with (
-                _around_method(Engine, "_internal_run", self._other_engine_runs),
-                _around_method(Checkpoint, "__call__", self._checkpoint),
-                loop.ending_step_on_error(),
-            ):
+            with loop.ending_step_on_error():
                 yield
         finally:
             _running.reset(token)
             loop.end_run()
 
-    def _other_engine_runs(self, engine: Any) -> AbstractContextManager[None]:
+    def _run_other_engine(self, run: Function, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
         """An engine that a handler runs is an evaluator. One in an iteration may be anything."""
         is_from_handler = _running.get() is self and self._loop.phase is None
-        if is_from_handler and engine is not self._engine and not _is_monai_trainer(engine):
-            return self._loop.between_steps("evaluate")
-        return nullcontext()
+        evaluates = is_from_handler and engine is not self._engine and not _is_monai_trainer(engine)
+        with self._loop.between_steps("evaluate") if evaluates else nullcontext():
+            return run(engine, *args, **kwargs)
 
-    def _checkpoint(self, handler: Any) -> AbstractContextManager[None]:
-        return self._loop.between_steps("checkpoint") if _running.get() is self else nullcontext()
+    def _save(self, save: Function, /, *args: Any, **kwargs: Any) -> Any:
+        with self._loop.between_steps("checkpoint") if _running.get() is self else nullcontext():
+            return save(*args, **kwargs)
 
     def _fire_event(self, fire: Function, event: Any, *args: Any, **kwargs: Any) -> Any:
         if self._is_nested():
@@ -86,6 +101,8 @@ class EngineWatcher:
         name = getattr(event, "name", "")
         next_phase = self._before_handlers(event, name, args)
         result = fire(event, *args, **kwargs)
+        if name in ("COMPLETED", "TERMINATE"):
+            self._end_late_run()
         if name == "ITERATION_STARTED":
             self._splits_iteration = next_phase is None
             self._loop.begin_batch(self._engine.state.iteration - 1, next_phase)
@@ -145,23 +162,3 @@ class EngineWatcher:
 def _is_monai_trainer(engine: Any) -> bool:
     """MONAI's evaluators have no optimizer, and its GAN trainers have two under other names."""
     return hasattr(engine, "prepare_batch") and hasattr(engine, "optimizer")
-
-
-@contextmanager
-def _around_method(
-    cls: type, name: str, make_context: Callable[[Any], AbstractContextManager[None]]
-) -> Iterator[None]:
-    """Within this block, each call of a class's method runs in `with make_context(self)`."""
-    method = getattr(cls, name)
-
-    @functools.wraps(method)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with make_context(self):
-            return method(self, *args, **kwargs)
-
-    setattr(cls, name, wrapper)
-    try:
-        yield
-    finally:
-        if getattr(cls, name) is wrapper:
-            setattr(cls, name, method)

@@ -1,13 +1,18 @@
-"""The steps and phases that all the trainer integrations report."""
+"""The steps and phases that all the trainer integrations report.
+
+An event reaches a trainer's callbacks one after another, so the time between two events includes
+other callbacks' work. The integrations therefore wrap the methods that do the work.
+"""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from xprof_tags import Profiler
-from xprof_tags.integrations._patches import Patches
+from xprof_tags._annotate.patches import Patches
 
 #: While one of these phases is open, the trainer is in the middle of working on a batch.
 _BATCH_PHASES = ("forward", "backward", "optimizer", "iteration")
@@ -28,7 +33,7 @@ class Loop:
         #: The wrappers on the trainer's objects. None between training runs.
         self.patches: Patches | None = None
         self._range: AbstractContextManager[None] | None = None
-        self._step: int | None = None
+        self.step: int | None = None
         #: Whether the current step received a batch.
         self._has_work = False
 
@@ -39,6 +44,11 @@ class Loop:
         Loop.__init__(self, state["profiler"])
 
     # Training runs
+
+    @property
+    def is_on(self) -> bool:
+        """Whether profiling is on. If not, nothing of the trainer's may be wrapped."""
+        return self.profiler._window.is_on
 
     def begin_run(self) -> Patches:
         """Return a new set of patches, which `end_run` removes."""
@@ -71,17 +81,17 @@ class Loop:
         self._has_work = True
         self.set_phase(phase)
 
-    def end_step(self, error: BaseException | None = None) -> None:
-        """End the current step, if there is one. It is discarded if it received no batch."""
+    def end_step(self, error: BaseException | None = None, *, discard: bool = False) -> None:
+        """End the current step, if there is one. It is also discarded if it received no batch."""
         self.set_phase(None, error)
-        if self._step is not None:
-            self.profiler.end_step(discard=not self._has_work)
-        self._step = None
+        if self.step is not None:
+            self.profiler.end_step(discard=discard or not self._has_work)
+        self.step = None
 
     def _ensure_step(self, step: int) -> None:
-        if step != self._step:
+        if step != self.step:
             self.end_step()
-            self._step, self._has_work = step, False
+            self.step, self._has_work = step, False
             # The result tells a script to stop after the window. A trainer keeps running.
             self.profiler.profile_setup(step)
 
@@ -159,16 +169,16 @@ class Loop:
         self.set_phase(interrupted)
 
     @contextmanager
-    def between_steps(self, name: str) -> Iterator[None]:
+    def between_steps(self, name: str, *, awaits_update: bool = False) -> Iterator[None]:
         """End the step, and tag an evaluation or a checkpoint.
 
-        A checkpoint ends the evaluation that it is saved from. One that is saved in the middle of
-        a batch only interrupts the phase, as the step has yet to finish.
+        A checkpoint ends the evaluation that it is saved from. Either one is a part of the step if
+        it comes in the middle of a batch or of an accumulation, as the step has yet to finish.
         """
         if self.phase == name:  # The call is nested in another, which closes the tag.
             yield
             return
-        if self.phase not in _BATCH_PHASES:
+        if self.phase not in _BATCH_PHASES and not (awaits_update and self._has_work):
             self.end_step()
         with self.in_phase(name):
             yield
@@ -179,3 +189,14 @@ def length_of(loader: Any) -> int | None:
     with suppress(Exception):
         return len(loader)
     return None
+
+
+def callers_variables() -> Iterator[dict[str, Any]]:
+    """The local variables of each running function, innermost first.
+
+    Some trainers don't pass their callbacks the objects that have to be wrapped.
+    """
+    frame = sys._getframe(1).f_back
+    while frame is not None:
+        yield frame.f_locals
+        frame = frame.f_back

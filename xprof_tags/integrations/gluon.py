@@ -8,8 +8,7 @@ from typing import Any
 
 from xprof_tags import Profiler
 from xprof_tags._base import log
-from xprof_tags.integrations._loop import Loop, length_of
-from xprof_tags.integrations._patches import callers_variables
+from xprof_tags.integrations._loop import Loop, callers_variables, length_of
 from xprof_tags.integrations._requirements import check_version, requires_package
 
 _OLDEST = "1.9.1"
@@ -70,6 +69,8 @@ class _First(_Handler, TrainBegin, BatchBegin):  # type: ignore[misc]
 
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         loop = self.loop
+        if not loop.is_on:
+            return
         patches = loop.begin_run()
         patches.around(estimator.batch_processor, "fit_batch", lambda: loop.in_phase("iteration"))
         patches.around(estimator, "evaluate", lambda: loop.between_steps("evaluate"))

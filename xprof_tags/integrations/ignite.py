@@ -12,6 +12,7 @@ from typing import Any
 
 import xprof_tags
 from xprof_tags import Profiler
+from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags.integrations._loop import Loop
 from xprof_tags.integrations._requirements import check_version, requires_package
 
@@ -87,9 +88,16 @@ class _Ranges:
         _add_handler(engine, Events.ITERATION_COMPLETED, self._iteration_completed)
         for event in _EPOCH_END_EVENTS:
             _add_handler(engine, event, self._close_unfinished_iteration)
-        # `run` is wrapped because a handler for EXCEPTION_RAISED would swallow the exception.
-        run = functools.partial(self._run_and_close, engine.run)
-        engine.run = functools.update_wrapper(run, engine.run, updated=())
+        self._engine, self._is_wrapped = engine, False
+        self._wrap_run_if_on()
+        _add_handler(engine, Events.STARTED, self._wrap_run_if_on)
+
+    def _wrap_run_if_on(self) -> None:
+        """`run` is wrapped because a handler for EXCEPTION_RAISED would swallow the exception."""
+        if not self._is_wrapped and WINDOWS.is_or_would_be_on():
+            self._is_wrapped, engine = True, self._engine
+            run = functools.partial(self._run_and_close, engine.run)
+            engine.run = functools.update_wrapper(run, engine.run, updated=())
 
     def _run_and_close(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -168,7 +176,12 @@ class ProfilerHandler:
             >>> from xprof_tags.integrations.ignite import ProfilerHandler
             >>> ProfilerHandler().attach(Engine(lambda engine, batch: batch))
         """
-        EngineWatcher(self._loop, engine).install()
+        watcher = EngineWatcher(self._loop, engine)
+        watcher.install_if_on()
+        if not self._loop.is_on:
+            _add_handler(
+                engine, Events.STARTED, functools.partial(watcher.install_if_on, is_running=True)
+            )
 
 
 class RangeHandler:

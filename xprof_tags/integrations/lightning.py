@@ -5,14 +5,14 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from xprof_tags import Profiler
+from xprof_tags._annotate.patches import Function, Patches
 from xprof_tags.integrations._loop import Loop
-from xprof_tags.integrations._patches import Function, Patches
 from xprof_tags.integrations._requirements import check_version, requires_package
 
 _OLDEST = "2.0"
@@ -63,20 +63,21 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         """Wrap the loops of `trainer.validate` and `trainer.test`."""
-        if stage in ("validate", "test"):
+        if stage in ("validate", "test") and self._loop.is_on:
             loop = self._loop
             evaluation = trainer.validate_loop if stage == "validate" else trainer.test_loop
             loop.begin_run().around(evaluation, "run", lambda: loop.between_steps("evaluate"))
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         """Wrap the trainer's methods. The tuner's trial runs are over by now."""
-        _TrainerWrappers(self._loop, trainer).install()
+        if self._loop.is_on:
+            _TrainerWrappers(self._loop, trainer).install()
 
     on_sanity_check_start = on_train_start
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         """Wrap the trainer's methods, in case a subclass has replaced `on_train_start`."""
-        if self._loop.patches is None:
+        if self._loop.patches is None and self._loop.is_on:
             _TrainerWrappers(self._loop, trainer).install()
 
     def on_train_epoch_end(self, *args: Any) -> None:
@@ -120,8 +121,8 @@ class _TrainerWrappers:
         patches.wrap(strategy, "optimizer_step", self._optimizer_step)
         # The optimizer's own work begins here: after its closure, and after the callbacks' hooks.
         patches.before(precision, "_clip_gradients", lambda: loop.set_phase("optimizer"))
-        patches.around(epoch_loop.val_loop, "run", lambda: loop.between_steps("evaluate"))
-        patches.around(trainer, "save_checkpoint", lambda: loop.between_steps("checkpoint"))
+        patches.around(epoch_loop.val_loop, "run", partial(self._between_steps, "evaluate"))
+        patches.around(trainer, "save_checkpoint", partial(self._between_steps, "checkpoint"))
         if not trainer.lightning_module.automatic_optimization:
             # Then `training_step` calls these wrappers itself, and it may be compiled. Ranges do
             # nothing in compiled code, so a change of phase has to stay out of it.
@@ -133,13 +134,20 @@ class _TrainerWrappers:
     def _step(self) -> int:
         return int(self._trainer.global_step) + self._plain_updates
 
+    def _awaits_update(self) -> bool:
+        is_automatic = self._trainer.lightning_module.automatic_optimization
+        return is_automatic and self._loop.step == self._step()
+
+    def _between_steps(self, name: str) -> AbstractContextManager[None]:
+        return self._loop.between_steps(name, awaits_update=self._awaits_update())
+
     @contextmanager
     def _epoch(self) -> Iterator[None]:
         # The epoch begins by making the loader's iterator, which starts its workers.
         self._loop.begin_fetch(self._step())
         with self._loop.ending_step_on_error():
             yield
-        self._loop.end_step()
+        self._loop.end_step(discard=self._awaits_update())  # The epoch was cut short.
 
     def _before_fetch(self) -> None:
         if self._in_training_step:  # It takes `dataloader_iter`, and fetches its own batches.

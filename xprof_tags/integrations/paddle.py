@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from xprof_tags import Profiler
+from xprof_tags._annotate.patches import Function
 from xprof_tags.integrations._loop import Loop, length_of
-from xprof_tags.integrations._patches import Function
 from xprof_tags.integrations._requirements import check_version, requires_package
 
 _OLDEST = "2.6"
@@ -24,7 +24,7 @@ __all__ = ["ProfilerCallback"]
 class ProfilerCallback(Callback):  # type: ignore[misc]
     """Reports the steps and phases of `paddle.Model.fit` to a profiler.
 
-    Each batch is a step, and the count continues across epochs and calls to `fit`. A step has the
+    Each update is a step, and the count continues across epochs and calls to `fit`. A step has the
     phases `data` and `iteration`. Evaluation is tagged `evaluate`, and saving `checkpoint`; both
     are outside the steps. Other callbacks get no tag, wherever this callback is in the list.
 
@@ -55,10 +55,6 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
         """Note that the step has a batch."""
         self._loop.begin_batch(self._step, None)
 
-    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        """Count the step. It lasts until the next fetch."""
-        self._step += 1
-
     def on_epoch_end(self, *args: Any) -> None:
         """End the step. This also runs when training ends."""
         self._loop.end_step()
@@ -73,6 +69,8 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
 
     def _wrap_model(self, until: str = "on_train_end") -> None:
         loop = self._loop
+        if not loop.is_on:
+            return
         patches = loop.begin_run()
         finisher = Callback()
         setattr(finisher, until, lambda logs=None: loop.end_run())
@@ -93,8 +91,15 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
                 loop.end_run(error)
                 raise
 
+        def train_batch(train: Function, /, *args: Any, **kwargs: Any) -> Any:
+            with loop.in_phase("iteration"):
+                result = train(*args, **kwargs)
+            # The step lasts until the next fetch.
+            self._step += bool(args[2] if len(args) > 2 else kwargs.get("update", True))
+            return result
+
         patches.wrap(self.model, "_run_one_epoch", run_epoch)
-        patches.around(self.model, "train_batch", lambda: loop.in_phase("iteration"))
+        patches.wrap(self.model, "train_batch", train_batch)
         patches.around(self.model, "save", lambda: loop.between_steps("checkpoint"))
 
 

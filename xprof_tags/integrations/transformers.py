@@ -8,8 +8,7 @@ from typing import Any
 
 from xprof_tags import Profiler
 from xprof_tags._base import log
-from xprof_tags.integrations._loop import Loop
-from xprof_tags.integrations._patches import callers_variables
+from xprof_tags.integrations._loop import Loop, callers_variables
 from xprof_tags.integrations._requirements import check_version, requires_package
 
 #: This release brought `Trainer.get_batch_samples`.
@@ -47,6 +46,8 @@ class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Wrap the trainer's methods."""
+        if not self._loop.is_on:
+            return
         if (trainer := _find_trainer(state)) is not None:
             _TrainerWrappers(self._loop, trainer).install()
         else:

@@ -81,8 +81,11 @@ class Recorder:
     def begin_step(self, step: int) -> None:
         pass
 
-    def end_step(self, discarded: bool) -> None:
-        """The step ends. It is `discarded` if its fetch found no batch."""
+    def own_mark(self, name: str, value: int) -> None:
+        """One of the library's own marks, which `_base.names` lists."""
+
+    def end_step(self) -> None:
+        pass
 
     def set_backend(self, backend: Backend) -> None:
         """`auto` has found a framework since the window opened."""
@@ -131,9 +134,13 @@ class Combined(Recorder):
         for recorder in self._recorders:
             recorder.begin_step(step)
 
-    def end_step(self, discarded: bool) -> None:
+    def own_mark(self, name: str, value: int) -> None:
+        for recorder in self._recorders:
+            recorder.own_mark(name, value)
+
+    def end_step(self) -> None:
         for recorder in reversed(self._recorders):
-            recorder.end_step(discarded)
+            recorder.end_step()
 
     def set_backend(self, backend: Backend) -> None:
         for recorder in self._recorders:

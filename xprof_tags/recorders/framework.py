@@ -77,9 +77,10 @@ class FrameworkRecorder(BackendProfilerRecorder):
         super().begin_step(step)
         self._step = (step, _now())
 
-    def end_step(self, discarded: bool) -> None:
-        if discarded:
-            self._add("mark", names.EMPTY_FETCH, names.DOMAIN, _now())
+    def own_mark(self, name: str, value: int) -> None:
+        self._add("mark", name, names.DOMAIN, _now(), value=value)
+
+    def end_step(self) -> None:
         if self._step is not None:
             (step, start), self._step = self._step, None
             self._add("overlapping", names.STEP, names.DOMAIN, start, step=step)

@@ -88,7 +88,7 @@ def _chrome_events(
         event["ts"] = (start - base_time) / 1000
         end = max(start, end)  # The wall clock may have been set back.
         if kind == "mark":
-            yield {"ph": "i", **event}
+            yield {"ph": "i", **event, "args": args}
         elif kind == "nested":
             yield {"ph": "X", **event, "dur": (end - start) / 1000}
         else:

@@ -128,10 +128,12 @@ class TraceRecorder(Recorder):
         self._scheduler.begin_step()
         self._step = (step, thread.id, self._now())
 
-    def end_step(self, discarded: bool) -> None:
+    def own_mark(self, name: str, value: int) -> None:
+        fields = {"args": {"value": value}} if value else {}
+        self._other_lines.append(self._instant(name, names.DOMAIN, **fields))
+
+    def end_step(self) -> None:
         step, thread_id, start = self._step
-        if discarded:
-            self._other_lines.append(self._instant(names.EMPTY_FETCH, names.DOMAIN))
         args = f',"args":{{"step":{step}}}'
         lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, self._now(), args)
         self._other_lines.append(lines)

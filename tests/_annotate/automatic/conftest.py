@@ -6,7 +6,7 @@ import pytest
 
 from loops import LOOPS, outline
 from support import OTHER_BACKEND, depth
-from xprof_tags import Profiler
+from xprof_tags import Profiler, analysis
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +34,11 @@ class Run:
         self.profiler.close()
         assert depth() == 0
         return outline()
+
+    def report(self):
+        self.profiler.close()
+        assert depth() == 0
+        return analysis.load("xprof_out")
 
 
 @pytest.fixture

@@ -147,11 +147,11 @@ def test_evaluation_after_a_step_that_leaves_an_optimizer_out(kit, model, start,
     del unused
 
 
-def test_an_optimizer_that_is_never_used_is_not_waited_for_twice(kit, model, start):
+def test_an_optimizer_that_is_never_used_is_not_waited_for(kit, model, start):
     run, unused = start(), kit.optimizer(model[0])
     for _ in range(4):
         kit.train(*model, kit.tensor())
-    assert run.outline() == [f"0: {NO_LOADER} {NO_LOADER}", *steps(NO_LOADER, 1, 3)]
+    assert run.outline() == steps(NO_LOADER, 4)
     del unused
 
 
@@ -370,7 +370,7 @@ def test_an_exception_leaves_no_range_open(kit, model, start, error):
 
 
 def test_a_fault_in_the_tagging_does_not_reach_the_loop(kit, model, said, monkeypatch):
-    monkeypatch.setattr(StepFinder, "backward", lambda self: 1 / 0)
+    monkeypatch.setattr(StepFinder, "backward", lambda self, site: 1 / 0)
     with Profiler(enabled=True, auto_tag=True):
         for batch in kit.loader(2):
             kit.train(*model, batch)

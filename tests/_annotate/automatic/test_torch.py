@@ -42,8 +42,8 @@ def test_a_closure_is_not_the_optimizers_time(kit, start):
         loss.backward()
         return loss
 
-    optimizer.step(closure)
-    optimizer.step(closure=closure)
+    for by_name in (False, True):
+        optimizer.step(closure=closure) if by_name else optimizer.step(closure)
     assert run.outline() == steps("forward backward optimizer forward backward optimizer", 2)
 
 
@@ -117,3 +117,24 @@ def test_a_validation_with_no_loader_before_training(kit, start):
     for _ in range(2):
         kit.train(net, optimizer, kit.tensor())
     assert run.outline() == ["evaluate", *steps("forward backward optimizer", 2)]
+
+
+def test_a_direct_call_of_autograds_engine(kit, start):
+    """Megatron makes one, so that it can free a stage's output before the backward pass."""
+    torch, net = kit.torch, kit.net()
+    engine, run = torch.autograd.Variable._execution_engine, start()
+    optimizer = kit.optimizer(net)
+    for batch in kit.loader(2):
+        loss = net(batch).sum()
+        torch.autograd.Variable._execution_engine.run_backward(
+            (loss,),
+            (torch.ones(()),),
+            False,
+            False,
+            (),
+            allow_unreachable=True,
+            accumulate_grad=True,
+        )
+        optimizer.step()
+    assert run.outline() == steps(STEP, 2)
+    assert torch.autograd.Variable._execution_engine is engine

@@ -6,37 +6,21 @@ import functools
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 
-from xprof_tags._annotate import class_patches
+from xprof_tags._annotate.automatic import loaders
 from xprof_tags._annotate.automatic.tagger import Tagger
-from xprof_tags._annotate.automatic.wrappers import Function, Wrappers
+from xprof_tags._annotate.automatic.wrappers import Wrappers
+from xprof_tags._annotate.patches import Function, Patches
 from xprof_tags._annotate.sources import RangeSource
 from xprof_tags._base import log, run_journal
 from xprof_tags._base.import_hook import AfterImport
 from xprof_tags._settings import registry
 
-
-class _Patches:
-    """Wrappers that are taken off together."""
-
-    def __init__(self) -> None:
-        self._undo: dict[tuple[int, str], Callable[[], None]] = {}
-
-    def add(
-        self,
-        places: Iterable[tuple[object, str]],
-        wrap: Callable[[Function], Function],
-        only_if: Callable[[object], bool] | None = None,
-    ) -> None:
-        for owner, name in places:
-            if (id(owner), name) not in self._undo:
-                self._undo[id(owner), name] = class_patches.install(owner, name, wrap, only_if)
-
-    def remove(self) -> None:
-        while self._undo:
-            self._undo.popitem()[1]()
+#: A search for loaders' classes takes milliseconds, and each step may make an optimizer.
+_MOST_SEARCHES = 5
 
 
 class _Framework:
@@ -45,14 +29,18 @@ class _Framework:
     def __init__(self, wrappers: Wrappers, on_new_optimizer: Callable[[], None]) -> None:
         self.wrappers = wrappers
         self.layer_classes = tuple(owner for owner, _ in wrappers.hooks.layer_calls)
-        self.loop = _Patches()
-        self.constructors = _Patches()
+        self.loop = Patches()
+        self.constructors = Patches()
         self._on_new_optimizer = on_new_optimizer
+        self._searches = 0
 
     def patch(self, *, may_have_optimizers: bool) -> None:
         wrappers, hooks = self.wrappers, self.wrappers.hooks
-        self.loop.add(hooks.loaders, wrappers.loader)
-        self.loop.add(hooks.fetches, wrappers.fetch)
+        self._searches = 0
+        for replacement in hooks.replacements:
+            self.loop.replace(*replacement)
+        self.patch_new_classes()
+        self.loop.add(hooks.graph_calls, wrappers.graph_call)
         only_if = wrappers.is_outermost if hooks.compiler_reads_layer_class else None
         self.loop.add(hooks.layer_calls, wrappers.layer_call, only_if)
         self.loop.add(hooks.backward_calls, wrappers.backward)
@@ -63,9 +51,27 @@ class _Framework:
             for optimizer in _instances_of(tuple(hooks.optimizer_classes)):
                 self._watch(optimizer)
 
+    def patch_new_classes(self) -> None:
+        """Wrap what the program may define or import after the framework itself."""
+        wrappers, hooks = self.wrappers, self.wrappers.hooks
+        self._searches += 1
+        wrap_loader = functools.partial(wrappers.loader, watch_iterator=self._watch_iterator)
+        self.loop.add(loaders.with_overrides(hooks.loaders), wrap_loader)
+        self.loop.add(loaders.possible_wrappers(), wrap_loader)
+        self.loop.add(loaders.with_overrides(hooks.fetches), wrappers.fetch)
+        self.loop.add(loaders.dali_fetches(), wrappers.fetch)
+
+    def _watch_iterator(self, iterator: object) -> None:
+        """A loader may give an iterator of a class of its own, as one that prefetches does."""
+        owner = next((each for each in type(iterator).__mro__ if "__next__" in vars(each)), None)
+        if owner is not None and type(vars(owner)["__next__"]) is FunctionType:
+            self.loop.add([(owner, "__next__")], self.wrappers.fetch)
+
     def _optimizer_was_made(self, optimizer: object) -> None:
         self._on_new_optimizer()
         if self.wrappers.tagger.is_on:
+            if self._searches < _MOST_SEARCHES:
+                self.patch_new_classes()
             self._watch(optimizer)
 
     def _watch(self, optimizer: object) -> None:
@@ -129,7 +135,7 @@ class Installation:
         self.tagger.turn_off()
         if self._import_hook is not None:
             self._import_hook.remove()
-        for name, framework in self._frameworks.items():
+        for name, framework in reversed(self._frameworks.items()):
             with _reporting_failure(name):
                 if framework is not None and not framework.wrappers.hooks.has_compiled_code():
                     framework.loop.remove()

@@ -31,6 +31,8 @@ class Pass:
     loader: Loader = field(default_factory=Loader)
     trains: bool = False
     evaluates: bool = False
+    #: Whether a step has taken more batches from it than it has learned from.
+    reads_ahead: bool = False
     #: False once the iterator is exhausted or deleted.
     is_under_way: bool = True
     #: Whether a `for` statement takes its batches.
@@ -55,12 +57,8 @@ class Layer:
     evaluated_after: int | None = None
 
 
-@dataclass(eq=False)
 class Optimizer:
-    #: Whether a step has ended without its update.
-    was_left_out: bool = False
-    #: Whether steps with no loader have gone by without it, so that none waits for its update.
-    is_occasional: bool = False
+    """Stands for one optimizer, without keeping it alive."""
 
 
 class Records(Generic[R]):
@@ -89,6 +87,3 @@ class Records(Generic[R]):
 
     def __len__(self) -> int:
         return len(self._entries)
-
-    def all(self) -> list[R]:
-        return [record for _, record in list(self._entries.values())]

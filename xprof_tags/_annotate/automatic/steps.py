@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
+from xprof_tags._annotate.automatic.training_loop import Correction
 from xprof_tags._base import log, run_journal
 from xprof_tags._runtime.window import State, Step, Window
 from xprof_tags._runtime.windows import WINDOWS
@@ -20,7 +22,7 @@ class StepReporter:
     def forget(self, window: Window | None = None) -> None:
         self._window = window
         self._step: Step | None = None
-        self._number = 0
+        self._number = self._began_at = 0
         #: Whether the next step is 0 again, and so may open a window that has closed.
         self.is_restarting = False
         self._script_reports = False
@@ -50,14 +52,13 @@ class StepReporter:
         return self._script_reports
 
     def is_far_from_window(self) -> bool:
-        """Whether the next few steps are certain not to be recorded, unless `start()` is called."""
+        """Whether the next few steps won't be recorded, unless `start()` or a request says so."""
         window = self._window
         if window is None or self._script_reports or window.state is not State.WAITING:
             return False
         start = window.settings.start_step
-        if not isinstance(start, int):
-            return False
-        return _STEPS_TO_LEARN_FROM <= self._number < start - _STEPS_TO_LEARN_FROM
+        is_near = isinstance(start, int) and self._number >= start - _STEPS_TO_LEARN_FROM
+        return not (is_near or self._number < _STEPS_TO_LEARN_FROM or window.capture is not None)
 
     def leave_to_script(self, window: Window) -> None:
         """The script is about to report a step. The calls so far only led up to it."""
@@ -74,10 +75,12 @@ class StepReporter:
             return
         if after_whole_step and self._step is not None:
             self._count(window)
-        self.is_restarting = False
+        self.is_restarting, self._began_at = False, time.perf_counter_ns()
         # `from_tag` leaves the script's `profile_tag` free to move the window.
-        self._step = WINDOWS.begin_step(window, self._number, from_tag=True)
+        counted, self._step = self._step, WINDOWS.begin_step(window, self._number, from_tag=True)
         if self._step is not None:
+            if self._step is counted:  # It began with the update before, while steps were counted.
+                self._step.true_start_ns = self._began_at
             self._step.discarded = True  # also if the program exits now
         self._after_step_begins()
 
@@ -91,6 +94,17 @@ class StepReporter:
     def discard(self) -> None:
         if self._step is not None and not self._script_reports:
             self._step.discarded = True
+
+    def correct(self, correction: Correction) -> None:
+        if self._step is not None and not self._script_reports:
+            self._step.joins = correction.joins
+            self._number -= correction.joins
+            if (correction.start_ns or 0) > self._began_at:
+                self._step.true_start_ns = correction.start_ns
+
+    def note_end_of_loop(self) -> None:
+        if self._step is not None and not self._script_reports:
+            self._step.ends_loop = True
 
     def end(self, *, is_whole: bool) -> None:
         if not self.script_reports() and (step := self._step) is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable
 
+from xprof_tags._annotate.automatic.call_sites import Site, Sites
 from xprof_tags._annotate.automatic.phases import Phase, Phases
 from xprof_tags._annotate.automatic.records import Layer, Loader, Optimizer, Pass, Records
 from xprof_tags._annotate.automatic.step_finder import EVALUATE, OPTIMIZER, StepFinder
@@ -26,6 +27,10 @@ class Call(Phase):
     #: For a fetch, its iterator. For an update, the optimizers that take part.
     batches: Pass | None = None
     optimizers: list[Optimizer] | None = None
+    #: Where it was called, unless it is a fetch.
+    site: Site | None = None
+    #: An update with a closure takes its place in the step at its end.
+    has_closure = False
 
 
 #: While tagging is off, this stands as the current call, so that the wrappers pass all calls on.
@@ -56,7 +61,7 @@ class Tagger:
         #: The thread that is followed, and its id once it has run a backward pass or an update.
         self._thread: threading.Thread | None = None
         self._training_thread_id: int | None = None
-        self._finder = StepFinder(self.steps)
+        self._finder, self._sites = StepFinder(self.steps), Sites()
         self._phases = Phases(self._router)
         self._layers: Records[Layer] = Records()
         self._loaders: Records[Loader] = Records()
@@ -71,7 +76,8 @@ class Tagger:
         if self.steps.has_followed(WINDOWS.current):
             self._finder.forget_step()
         else:
-            self._finder, self._phases = StepFinder(self.steps), Phases(self._router)
+            self._finder, self._sites = StepFinder(self.steps), Sites()
+            self._phases = Phases(self._router)
         self._thread = self._training_thread_id = None
         self.current_call, self.is_on = None, True
 
@@ -135,50 +141,75 @@ class Tagger:
 
     # Calls. Each `begin` method makes `call` the current one, unless it is to be ignored.
 
-    def begin_fetch(self, call: Call, hooks: LoopHooks, iterator: object, in_loop: bool) -> None:
+    def begin_fetch(self, call: Call, hooks: LoopHooks, iterator: object) -> None:
         if self.current_call is not None or not self._is_followed(trains=False):
             return
-        self.current_call = call
-        call.batches = batches = self._passes.get(iterator) or self._passes.put(iterator, Pass())
-        batches.is_in_loop = in_loop
+        self.current_call, site = call, self._sites.here()
+        batches = self._passes.get(iterator)
+        if batches is None or not batches.is_under_way:  # An iterator may be reset and used again.
+            loader = self._record_of_loader(iterator) if batches is None else batches.loader
+            batches = self._passes.put(iterator, Pass(loader, ends_with_loop=False))
+        call.batches, batches.is_in_loop = batches, site.for_loop is not None
         gradients_off = not batches.trains and hooks.has_disabled_gradients()
-        self._open(call, self._finder.fetch(batches, gradients_off=gradients_off))
+        self._open(call, self._finder.fetch(site, batches, gradients_off=gradients_off))
 
     def begin_starting_workers(self, call: Call, hooks: LoopHooks, loader: object) -> None:
         if self.current_call is None and self._is_followed(trains=False):
             self.current_call = call
             batches = Pass(self._record_of_loader(loader), is_under_way=False)
-            self._open(call, self._finder.fetch(batches, gradients_off=False))
+            self._open(call, self._finder.start_workers(self._sites.here(), batches))
 
     def begin_layer_call(self, call: Call, hooks: LoopHooks, layer: object) -> None:
-        record = self._layers.get(layer)
-        if record is None and not hooks.has_parameters(layer):
+        if self._layers.get(layer) is None and not hooks.has_parameters(layer):
             return
-        if hooks.is_building_graph() or not self._is_followed(trains=False):
-            return
-        self.current_call = call
+        if not hooks.is_building_graph():
+            self._begin_forward(
+                call, layer, hooks.records_gradients(), hooks.is_in_eval_mode(layer)
+            )
+
+    def begin_graph_call(
+        self, call: Call, hooks: LoopHooks, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> None:
+        kind = hooks.graph_kind(*args, **kwargs)
+        if kind in ("forward", "inference"):
+            self._begin_forward(call, args[0], kind == "forward", kind == "inference")
+        elif kind is not None and self._is_followed(trains=True):
+            self.current_call, call.site = call, self._sites.here()
+            call.optimizers = [] if kind == "iteration" else None
+            self._open(call, self._finder.iteration(call.site, self._record_of_layer(args[0])))
+
+    def _begin_forward(
+        self, call: Call, layer: object, has_gradients: bool, in_eval_mode: bool
+    ) -> None:
+        if self._is_followed(trains=False):
+            self.current_call, call.site = call, self._sites.here()
+            name = self._finder.layer_call(
+                call.site,
+                self._record_of_layer(layer),
+                has_gradients=has_gradients,
+                in_eval_mode=in_eval_mode,
+            )
+            self._open(call, name)
+
+    def _record_of_layer(self, layer: object) -> Layer:
         if not self._has_seen_layer:
             self._has_seen_layer = True
             run_journal.note(run_journal.SAW_LAYER)
-        name = self._finder.layer_call(
-            record or self._layers.put(layer, Layer()),
-            has_gradients=hooks.records_gradients(),
-            in_eval_mode=hooks.is_in_eval_mode(layer),
-        )
-        self._open(call, name)
+        return self._layers.get(layer) or self._layers.put(layer, Layer())
 
     def begin_backward(self, call: Call, hooks: LoopHooks) -> None:
         if not hooks.is_building_graph() and self._is_followed(trains=True):
-            self.current_call = call
-            self._open(call, self._finder.backward())
+            self.current_call, call.site = call, self._sites.here()
+            self._open(call, self._finder.backward(call.site))
 
     def begin_update(
         self, call: Call, hooks: LoopHooks, candidates: Iterable[object], has_closure: bool
     ) -> None:
-        if self._is_followed(trains=True):
+        if not hooks.is_building_graph() and self._is_followed(trains=True):
             self.current_call, call.optimizers = call, self._optimizers_among(candidates)
+            call.site, call.has_closure = self._sites.here(), has_closure
             if not has_closure:  # Otherwise, the range opens when the closure has returned.
-                self._open(call, self._finder.update(call.optimizers))
+                self._open(call, self._finder.update(call.site))
 
     def begin_counted_update(self, call: Call, hooks: LoopHooks) -> None:
         if self._is_followed(trains=True):
@@ -199,12 +230,11 @@ class Tagger:
     def resume_update(self, call: Call) -> None:
         if self.current_call is None:
             self.current_call = call
-            self._finder.update(call.optimizers or [])
             self._open(call, OPTIMIZER)
 
     def note_inner_update(self, candidates: Iterable[object]) -> None:
         """An optimizer is called by another one, or by a hook of the backward pass."""
-        if (call := self.current_call) is not None and call.batches is None:
+        if (call := self.current_call) is not None and call.site is not None:
             call.optimizers = (call.optimizers or []) + self._optimizers_among(candidates)
 
     def _optimizers_among(self, candidates: Iterable[object]) -> list[Optimizer]:
@@ -213,9 +243,14 @@ class Tagger:
     def end(self, call: Call, error: BaseException | None) -> None:
         if call.has_range:
             self._close(call, error)
-        if call.optimizers is not None:
-            self._finder.updated(call.optimizers)
-            if call.is_only_counted or self._can_only_count():
+        if call.is_only_counted:
+            self._finder.count_update()
+            self._count_update()
+        elif call.optimizers is not None and call.site is not None:
+            if call.has_closure:
+                self._finder.update(call.site)
+            self._finder.updated(call.site, call.optimizers)
+            if self._can_only_count():
                 self._count_update()
         elif call.batches is not None and error is None:
             self._finder.found_batch(call.batches)
@@ -226,7 +261,9 @@ class Tagger:
             self._finder.found_no_batch(call.batches)
 
     def _can_only_count(self) -> bool:
-        return len(self._finder.optimizers) == 1 and self.steps.is_far_from_window()
+        finder = self._finder
+        is_simple = finder.has_one_update_a_step and len(finder.optimizers) == 1
+        return is_simple and self.steps.is_far_from_window()
 
     def _count_update(self) -> None:
         self._finder.forget_step()

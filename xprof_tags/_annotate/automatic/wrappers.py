@@ -14,14 +14,14 @@ from collections.abc import Callable, Iterator
 from types import FrameType, GeneratorType
 from typing import Any
 
+from xprof_tags._annotate.automatic import loaders
 from xprof_tags._annotate.automatic.tagger import COUNTING, Call, Tagger
 from xprof_tags._base import compile_guard
 from xprof_tags.backend import LoopHooks
 
 Function = Callable[..., Any]
-#: The instructions with which a `for` statement asks for an iterator, and for its next item. Such
-#: a loop exhausts its iterator or drops it, so its end can be seen. A caller of `next` may not.
-_GET_ITER, _FOR_ITER = opcode.opmap["GET_ITER"], opcode.opmap["FOR_ITER"]
+#: The instruction with which a `for` statement asks for an iterator.
+_GET_ITER = opcode.opmap["GET_ITER"]
 
 
 class Wrappers:
@@ -67,7 +67,6 @@ class Wrappers:
         self._tell = tell
         self._observe = self._hide(observe)
         self._is_at = self._hide(_is_at)
-        self._is_in_loop = self._hide(_is_in_loop)
         self._hide(Wrappers._stand_in_for)
 
     def _hide(self, function: Function) -> Function:
@@ -99,34 +98,49 @@ class Wrappers:
 
         return self._hide(run_backward)
 
-    def fetch(self, original: Function) -> Function:
-        tagger, observe, is_in_loop = self.tagger, self._observe, self._is_in_loop
+    def graph_call(self, original: Function) -> Function:
+        tagger, observe = self.tagger, self._observe
 
-        def fetch_batch(iterator: object) -> Any:
+        def run_graph(*args: Any, **kwargs: Any) -> Any:
             if compile_guard.compiling() or tagger.current_call is not None:
-                return original(iterator)
-            details = (iterator, is_in_loop(sys._getframe().f_back))
-            return observe(tagger.begin_fetch, details, original, (iterator,), {})
+                return original(*args, **kwargs)
+            return observe(tagger.begin_graph_call, (args, kwargs), original, args, kwargs)
+
+        return self._hide(run_graph)
+
+    def fetch(self, original: Function) -> Function:
+        tagger, observe = self.tagger, self._observe
+
+        def fetch_batch(*args: Any, **kwargs: Any) -> Any:
+            if compile_guard.compiling() or tagger.current_call is not None:
+                return original(*args, **kwargs)
+            return observe(tagger.begin_fetch, args[:1], original, args, kwargs)
 
         return self._hide(fetch_batch)
 
-    def loader(self, original: Function) -> Function:
+    def loader(self, original: Function, watch_iterator: Callable[[object], None]) -> Function:
+        """`original` is the `__iter__` of a loader, or of a class that may wrap one."""
         tagger, observe, tell, hooks = self.tagger, self._observe, self._tell, self.hooks
+        classes = tuple(owner for owner, _ in hooks.loaders if isinstance(owner, type))
+        is_generator = inspect.isgeneratorfunction(original)
 
         def iterate(loader: object) -> Any:
             # While steps are only counted, an iterator may still last until the window opens.
             if compile_guard.compiling() or tagger.current_call not in (None, COUNTING):
                 return original(loader)
+            if (inner := tell(loaders.loader_in, loader, classes)) is None:
+                return original(loader)
             tell(tagger.prefer_main_thread)  # A loader's own thread may call layers at once.
-            if tell(hooks.starts_workers, loader):
+            if inner is loader and not is_generator and tell(hooks.starts_workers, loader):
                 iterator = observe(
                     tagger.begin_starting_workers, (loader,), original, (loader,), {}
                 )
             else:
                 iterator = original(loader)
+            tell(watch_iterator, iterator)
             # A generator's `__next__` can't be wrapped. An iterator that is kept doesn't show when
             # a loop leaves it, and a `for` statement can't tell if another stands in for it.
-            is_kept = tell(hooks.keeps_iterator, loader)
+            is_kept = iterator is loader or tell(hooks.keeps_iterator, inner)
             needs_stand_in = type(iterator) is GeneratorType or (
                 is_kept and self._is_at(_GET_ITER, sys._getframe().f_back)
             )
@@ -138,9 +152,8 @@ class Wrappers:
     def _stand_in_for(self, iterator: Iterator[Any]) -> Iterator[Any]:
         try:
             while True:
-                details = (iterator, self._is_in_loop(sys._getframe().f_back))
                 # No variable holds the batch, which would keep it alive during the next fetch.
-                yield self._observe(self.tagger.begin_fetch, details, next, (iterator,), {})
+                yield self._observe(self.tagger.begin_fetch, (iterator,), next, (iterator,), {})
         except StopIteration:
             return
         finally:
@@ -203,12 +216,3 @@ class Wrappers:
 
 def _is_at(instruction: int, frame: FrameType | None) -> bool:
     return frame is not None and frame.f_code.co_code[frame.f_lasti] == instruction
-
-
-def _is_in_loop(frame: FrameType | None) -> bool:
-    """Whether a `for` statement takes the item, also through generators such as tqdm's."""
-    while frame is not None and frame.f_code.co_code[frame.f_lasti] == _FOR_ITER:
-        if not frame.f_code.co_flags & inspect.CO_GENERATOR:
-            return True
-        frame = frame.f_back
-    return False

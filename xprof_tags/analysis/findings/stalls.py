@@ -18,6 +18,10 @@ from xprof_tags.analysis.model.text import duration, join, ordinal
 _IRREGULAR_STALL_RATIO = 4
 #: One or two stalls must cost this much, and a quarter of the run, since any machine has hiccups.
 _MIN_RARE_STALLS_NS = 100e6
+_MAY_BE_BETWEEN_ROUNDS = (
+    " The time may also lie between two rounds of the loop, such as epochs: with no loader, the "
+    "trace can't tell that from a slow step. Call end_step() after the loop."
+)
 
 
 class _Series(NamedTuple):
@@ -65,11 +69,15 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
                 + slow_steps.describe(causes, suspicions[-1], others)
                 + slow_steps.mention_busy_machine(rank, series.is_stall)
             )
+    untagged_ns, worst = rank.times.untagged_ns[steady], found[0]
+    is_untagged = untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns
     yield Problem(
         suspicions[0] + share,
         " Also, ".join(sentences) + gain(share, "the mean step"),
         "The usual causes are logging, checkpoints, garbage collection, recompiling and a loader "
-        "that starts or falls behind. Do such work less often, or in the background.",
+        "that starts or falls behind. Do such work less often, or in the background."
+        + _MAY_BE_BETWEEN_ROUNDS
+        * (found[0].period is not None and is_untagged),
     )
 
 

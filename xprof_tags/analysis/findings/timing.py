@@ -94,8 +94,9 @@ def warm_up(rank: Rank) -> Iterator[Problem]:
     if rank.lacks_true_times and step_numbers[0] > 1:
         return  # The window's first step may have waited for the work of the steps before it.
     median = rank.times.typical_ns
-    excess_share = (step_ns[:count].sum() - count * median) / step_ns.sum()
-    if excess_share >= 0.1:
+    excess_ns = step_ns[:count].sum() - count * median
+    excess_share = excess_ns / step_ns.sum()
+    if excess_share >= 0.1 and rank.outside.share(excess_ns) >= 0.05:
         first_steps = "step" if count == 1 else f"{count} steps"
         yield Problem(
             excess_share,

@@ -76,15 +76,9 @@ def _identify(processes: list[Process]) -> dict[int, tuple[int, str]]:
     """Return each main process's number and label by its id, in the order of the report."""
 
     def order(each: Process) -> tuple[object, ...]:
-        has_work = bool(len(each.steps)), bool(len(each.kernels))
-        return (
-            not each.has_rank,
-            each.rank,
-            each.worker,
-            not has_work[0],
-            not has_work[1],
-            each.span,
-        )
+        """Of one rank's processes, such as a job and its evaluation script, the busiest leads."""
+        step_ns = int((each.steps.end - each.steps.start).sum())
+        return not each.has_rank, each.rank, each.worker, -step_ns, not len(each.kernels), each.span
 
     firsts: dict[int, Process] = {}
     for process in sorted(processes, key=order):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from xprof_tags.analysis.measure import device_events, device_kernels
@@ -21,7 +23,12 @@ def measure(
 
     Returns the series, and whether more is missing than what came before the device's first use.
     """
-    for source, read in (("kernels", device_kernels.read), ("events", device_events.read)):
+    sources: dict[str, Callable[[Placed], _Part | None]]
+    if any(placed.process.notes.from_waits for placed in windows):
+        sources = {"waits": device_events.read}  # No range can be given an engine's kernels.
+    else:
+        sources = {"kernels": device_kernels.read, "events": device_events.read}
+    for source, read in sources.items():
         parts: list[_Part] = []
         covered = []
         for placed in windows:
@@ -33,7 +40,7 @@ def measure(
             is_covered = np.concatenate(covered)
             expected = is_covered if source == "kernels" else is_covered[np.cumsum(is_covered) > 0]
             has_gaps = not expected.all() or any(part.has_gaps for part in parts)
-            return _combine(rows, host, source, parts, is_covered), has_gaps
+            return _combine(rows, host, source, parts, is_covered), has_gaps and source != "waits"
     return None, False
 
 

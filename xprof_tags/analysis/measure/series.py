@@ -23,7 +23,7 @@ class StepSeries:
     entry for each window, which stands for all of its tagged time.
     """
 
-    #: `host`, or where the device times come from: `events` or `kernels`.
+    #: `host`, or where the device times come from: `events`, `kernels` or `waits`.
     source: str
     #: It is empty without steps.
     numbers: Ints

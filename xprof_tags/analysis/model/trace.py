@@ -65,6 +65,8 @@ class Notes:
     sync: bool = False
     #: Whether the framework queued work, so that host times are true only with `sync`.
     asynchronous: bool = False
+    #: Whether the device times were worked out from a few steps that waited for the device.
+    from_waits: bool = False
     #: What the memory measurements are of: `allocator` or `resident`.
     memory: str | None = None
 
@@ -135,8 +137,8 @@ class Process:
     #: Copies and memsets on a GPU.
     copies: Kernels
     operators: Operators
-    #: The times at which a step's fetch found the loader exhausted. Those steps do not count.
-    empty_fetches: list[int]
+    #: The library's own marks, as a name, a time and a value. `_base.names` lists them.
+    own_marks: list[tuple[str, int, int]]
     #: What recorded the events: `trace`, `framework`, `nsys` or `cprofile`.
     source: str = "trace"
     rank: int = 0
@@ -204,6 +206,11 @@ class Process:
     def has_wall_clock(self) -> bool:
         """Whether its times count from the epoch, so that `span` gives the date of the run."""
         return self.span[0] >= _EARLIEST_WALL_TIME_NS
+
+    def own_marks_named(self, name: str) -> Ints:
+        """Return a row of a time and a value for each such mark, in order of time."""
+        rows = sorted(mark[1:] for mark in self.own_marks if mark[0] == name)
+        return np.array(rows, np.int64).reshape(-1, 2)
 
     def update_span(self) -> None:
         for table in (self.windows, self.ranges, self.steps, self.kernels, self.operators):

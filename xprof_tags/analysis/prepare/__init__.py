@@ -13,6 +13,7 @@ from xprof_tags.analysis.prepare import (
     places,
     selection,
     steps,
+    waits,
 )
 from xprof_tags.analysis.prepare.selection import StepSelection
 
@@ -24,10 +25,12 @@ def prepare(trace: Trace, chosen: StepSelection) -> None:
     checks.check(trace)
     for process in trace.processes:
         edges.drop_empty_fetches(process)
+        edges.correct_starts(process)
         nesting.sort_ranges(process)
     steps.find(trace, chosen.tag)
     for process in trace.processes:
         edges.find_ends_of_windows(process)
+        waits.estimate_device_times(process)
         checks.attribute_device_work(process, trace.names)
     selection.select(trace, chosen)
     for process in trace.processes:

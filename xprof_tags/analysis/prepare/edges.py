@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from xprof_tags.analysis.model import NONE, Ints, Process, Steps, intervals
+from xprof_tags._base import names
+from xprof_tags.analysis.model import NONE, Ints, Mask, Process, Steps, intervals
 
 #: A framework's profiler has its own clock, so its ranges may stick out of a step by this much.
 CLOCK_SKEW_NS = 50_000
@@ -26,16 +27,20 @@ def clip_to_windows(process: Process) -> None:
     process.lost_launches = lost[intervals.contain(start, end, lost)]
 
 
+def marks_of_steps(process: Process, name: str, *, times: bool = False) -> Ints:
+    """Return the value, or the time, of the mark with this name in each sorted step, or NONE."""
+    steps, marks = process.steps, process.own_marks_named(name)
+    found = np.full(len(steps) + 1, NONE)
+    found[intervals.index_of(steps.start, steps.end + 1, marks[:, 0])] = marks[:, 0 if times else 1]
+    return found[:-1]
+
+
 def drop_empty_fetches(process: Process) -> None:
     """Drop the steps whose fetch found no batch, and the ranges inside them."""
     ranges, steps = process.ranges, sorted_without_overlaps(process.steps)
-    process.steps, empty_fetches = steps, np.array(process.empty_fetches)
-    if not len(empty_fetches) or not len(steps):
+    process.steps = steps
+    if not (is_empty := marks_of_steps(process, names.EMPTY_FETCH) != NONE).any():
         return
-    step_of_fetch = np.searchsorted(steps.start, empty_fetches, "right") - 1
-    is_empty = np.zeros(len(steps), bool)
-    fetch_in_step = (step_of_fetch >= 0) & (empty_fetches <= steps.end[step_of_fetch])
-    is_empty[step_of_fetch[fetch_in_step]] = True
     # A range is matched to a step by its midpoint, because its edges may be off by the clock skew.
     step = np.searchsorted(steps.start, ranges.middle, "right") - 1
     in_step = (step >= 0) & (ranges.thread == steps.thread[step])
@@ -43,6 +48,32 @@ def drop_empty_fetches(process: Process) -> None:
     in_step &= ranges.start <= steps.end[step]
     in_step &= ranges.end <= steps.end[step] + CLOCK_SKEW_NS
     process.ranges, process.steps = ranges.take(~(in_step & is_empty[step])), steps.take(~is_empty)
+
+
+def correct_starts(process: Process) -> None:
+    """Apply what automatic tagging learned of a step's start once it had seen the update."""
+    if not {names.LATE_START, names.JOINS}.intersection(mark[0] for mark in process.own_marks):
+        return
+    steps, ranges = process.steps, process.ranges
+    start, is_kept = steps.start.copy(), np.ones(len(steps), bool)
+    marked_at = marks_of_steps(process, names.LATE_START, times=True)
+    ago_ns, joins = (marks_of_steps(process, each) for each in (names.LATE_START, names.JOINS))
+    for step in np.flatnonzero(ago_ns > 0).tolist():
+        # The mark is a little later than the reading of the clock that it holds.
+        time = marked_at[step] - ago_ns[step]
+        is_open = (start[step] <= ranges.start) & (ranges.start < time) & (time < ranges.end)
+        is_open &= (ranges.thread == steps.thread[step]) & (ranges.end <= steps.end[step])
+        start[step] = max(start[step], ranges.start[is_open].min(initial=time))
+    number = steps.number.copy()
+    for step in np.flatnonzero(joins > 0).tolist():
+        parts = np.flatnonzero(is_kept[:step])[-joins[step] :]
+        is_kept[parts] = False
+        if len(parts) == joins[step]:
+            start[step], number[step] = start[parts[0]], number[parts[0]]
+            start[step] += 1  # What was measured of the first part isn't true of the whole.
+        else:  # It began before the window.
+            is_kept[step] = False
+    process.steps = Steps.of(start, steps.end, steps.thread, number).take(is_kept)
 
 
 def sorted_without_overlaps(steps: Steps) -> Steps:
@@ -72,18 +103,35 @@ def find_ends_of_windows(process: Process) -> None:
         process.steps, tail_ns = process.steps.take(~is_empty), tail_ns[~is_empty]
         _find_gaps(process)
         is_last, step_ns = process.steps.is_last == 1, step_ns[~is_empty]
-    if process.has_recorded_steps and (~is_last).sum() > 1:
-        steps, usual_ns = process.steps, int(np.median(tail_ns[~is_last]))
-        slack_ns = max(_MIN_OVERRUN_SHARE * np.median(step_ns), _MIN_OVERRUN_NS)
-        ran_on = is_last & (tail_ns > tail_ns[~is_last].max() + slack_ns)
-        steps.end = np.where(ran_on, steps.end - tail_ns + usual_ns, steps.end)
-        steps.was_shortened = ran_on.astype(np.int64)
+    if process.has_recorded_steps:
+        _shorten_last_steps(process, is_last, tail_ns, int(np.median(step_ns)))
 
 
-def _time_after_work(process: Process) -> Ints:
+def _shorten_last_steps(process: Process, is_last: Mask, tail_ns: Ints, usual_step_ns: int) -> None:
+    """End the last step of a window or a loop as long after its work as the others end."""
+    ranges, steps = process.ranges, process.steps
+    ends_loop = marks_of_steps(process, names.LOOP_ENDS) != NONE
+    is_whole = ~(is_last | ends_loop)
+    if is_whole.sum() < 2:
+        return
+    usual_ns, longest_ns = int(np.median(tail_ns[is_whole])), tail_ns[is_whole].max()
+    if ends_loop.any():  # A tag that the other steps lack, such as a checkpoint's, comes after it.
+        in_whole_step = np.r_[is_whole, False][process.step_of_ranges()]
+        is_usual = np.isin(ranges.name, ranges.name[in_whole_step])
+        tail_ns = np.where(ends_loop, _time_after_work(process, is_usual), tail_ns)
+    slack_ns = max(_MIN_OVERRUN_SHARE * usual_step_ns, _MIN_OVERRUN_NS)
+    ran_on = ~is_whole & (tail_ns > np.where(ends_loop, usual_ns, longest_ns) + slack_ns)
+    work_end = steps.end - tail_ns
+    starts = np.sort(ranges.start[ranges.thread == process.training_thread])
+    next_range = np.r_[starts, NEVER][np.searchsorted(starts, work_end)]
+    steps.end = np.where(ran_on, np.minimum(work_end + usual_ns, next_range), steps.end)
+    steps.was_shortened = ran_on.astype(np.int64)
+
+
+def _time_after_work(process: Process, is_work: Mask | bool = True) -> Ints:
     """Return each step's time after its last tag or, with no tags, its last operator or launch."""
     ranges, steps = process.ranges, process.steps
-    counts = (ranges.thread == process.training_thread) & ~process.encloses_step
+    counts = (ranges.thread == process.training_thread) & ~process.encloses_step & is_work
     start, end = ranges.start[counts], ranges.end[counts]
     if not len(start):
         launches = process.kernels.host_time

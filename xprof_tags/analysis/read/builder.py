@@ -57,7 +57,7 @@ class ProcessBuilder:
         self.kernels = array("q")
         self.copies = array("q")
         self.operators = array("q")
-        self.empty_fetches: list[int] = []
+        self.own_marks: list[tuple[str, int, int]] = []
         #: Values for the optional fields of `Process`, such as `rank`.
         self.metadata: dict[str, Any] = {}
 
@@ -77,7 +77,7 @@ class ProcessBuilder:
             Kernels.from_rows(self.kernels),
             Kernels.from_rows(self.copies),
             Operators(**vars(operators), host_time=operators.start + epoch_offset),
-            [time + epoch_offset for time in self.empty_fetches],
+            [(name, time + epoch_offset, value) for name, time, value in self.own_marks],
             **self.metadata,
         )
         for table in vars(process).values():

@@ -160,7 +160,10 @@ class _EventCollector:
             return timed.take(map(name.__eq__, timed.names))
 
         if are_marks:
-            builder.empty_fetches += named(names.EMPTY_FETCH).start.tolist()
+            values = to_integers(arg_values(timed.events, "value")[0], _parse_step).clip(0, 2**53)
+            builder.own_marks += zip(
+                timed.names, timed.start.tolist(), values.tolist(), strict=True
+            )
             return
         if names.WINDOW in timed.names:
             windows = named(names.WINDOW)

@@ -237,8 +237,8 @@ class _ExportReader:
         builder.metadata.update(rank=max(int(category) - 1, 0), has_rank=True)
         if name == names.WORKER:
             builder.metadata["worker"] = True
-        elif name == names.EMPTY_FETCH:
-            builder.empty_fetches.append(int(start))
+        elif name in names.STEP_MARKS:
+            builder.own_marks.append((name, int(start), max(int(payload), 0)))
         elif name == names.CAPTURE:
             pass  # It only starts and stops nsys, and other ranks' may not have ended by then.
         elif not start <= end <= self._capture_end:

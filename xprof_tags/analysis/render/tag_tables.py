@@ -141,6 +141,8 @@ class TagTable(NamedTuple):
             return "These are host times, which include waits. sync=True gives true ones."
         if not self.is_main or rank.device is None:
             return None
+        if rank.device.source == "waits":
+            return "Shares are of device time, estimated from a few steps that waited for it."
         note = f"Shares are of device time, from {rank.device.source}"
         if (covered := len(rank.device.numbers)) < len(rank.host.numbers):
             note += f" in {covered:,} of the {len(rank.host.numbers):,} steps"

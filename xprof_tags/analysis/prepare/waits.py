@@ -1,0 +1,105 @@
+"""Works out device times from the few steps that waited for the device at each edge of a range.
+
+Such a step shows how much work is queued between one edge and the next. In the other steps, the
+device reaches an edge once the host has, and once it has done the work before it. That gives the
+times that events would have measured.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xprof_tags._base import names
+from xprof_tags.analysis.model import Floats, Ints, Mask, Process, intervals, metrics
+from xprof_tags.analysis.model.metrics import Measurements
+
+_STEP_START, _STEP_END = 0, 1
+
+
+class _Waits(NamedTuple):
+    end: Ints
+    ns: Ints
+    #: Which are the first in a step, and so wait for the work of the steps before it.
+    catches_up: Mask
+
+
+def estimate_device_times(process: Process) -> None:
+    marks, steps = process.own_marks_named(names.WAIT), process.steps
+    if not len(marks) or not len(steps) or metrics.DEVICE_TIME in process.measurements:
+        return
+    has_waits = np.isin(range(len(steps)), intervals.index_of(steps.start, steps.end, marks[:, 0]))
+    # The step after one that waited begins with an idle device, so it is no usual one either.
+    is_usual = ~has_waits & ~np.r_[False, has_waits[:-1]]
+    if not has_waits.any() or not is_usual.any():
+        return
+    ranges = process.ranges
+    ranges = ranges.take((ranges.thread == steps.thread[0]) & (ranges.is_async == 0))
+
+    # An edge's kind is the name of its range, and whether it is the start or the end. Each edge
+    # stands for the stretch of time that leads up to it.
+    times = np.r_[steps.start, ranges.start, ranges.end, steps.end]
+    zeros = np.zeros(len(steps), np.int64)
+    kinds = np.r_[zeros + _STEP_START, 2 * ranges.name + 2, 2 * ranges.name + 3, zeros + _STEP_END]
+    order = np.argsort(times, kind="stable")
+    times, kinds = times[order], kinds[order]
+    step = np.where(kinds == _STEP_START, -1, intervals.index_of(steps.start, steps.end + 1, times))
+    is_sample = np.r_[has_waits, False][step]
+
+    catches_up = np.r_[True, np.diff(np.searchsorted(steps.start, marks[:, 0])) > 0]
+    waits = _Waits(marks[:, 0] - times[0], marks[:, 1], catches_up)
+    times = times - times[0]  # Floats would round times since the epoch.
+    work_ns = np.where(step >= 0, _work_before_edges(times, kinds, is_sample, waits), 0)
+    step_work_ns = float(work_ns[is_sample].sum() / has_waits.sum())
+    work_ns[is_sample] = 0  # There, the host's times are the device's.
+    reached = np.empty(len(times), np.int64)
+    reached[order] = _replay(times, work_ns, waits, step_work_ns)
+
+    counts = np.cumsum([len(steps), len(ranges), len(ranges)])
+    step_start, start, end, step_end = np.split(reached, counts)
+    is_kept = np.r_[is_usual, True][intervals.index_of(steps.start, steps.end, ranges.middle)]
+    process.measurements[metrics.DEVICE_TIME] = Measurements(
+        ranges.thread[is_kept], ranges.start[is_kept], (end - start)[is_kept]
+    )
+    process.measurements[metrics.STEP_DEVICE_TIME] = Measurements(
+        zeros[is_usual], steps.start[is_usual], (step_end - step_start)[is_usual]
+    )
+    process.notes.from_waits = True
+
+
+def _work_before_edges(times: Ints, kinds: Ints, is_sample: Mask, waits: _Waits) -> Floats:
+    """Return for each edge the mean work that was queued before the sampled ones of its kind."""
+    edge_of_wait = np.searchsorted(times, waits.end)
+    waited_ns, left_ns = (
+        intervals.sum_by_group(edge_of_wait, each, len(times) + 1)[: len(times)]
+        for each in (waits.ns, np.where(waits.catches_up, 0, waits.ns - waits.ns.min()))
+    )
+    host_ns = np.maximum(np.diff(times, prepend=0) - waited_ns, 0)
+    # Where much was left to wait for, the device was at work while the host queued it, too.
+    sampled_ns = (left_ns + np.minimum(host_ns, left_ns))[is_sample]
+    sums, counts = (
+        np.bincount(kinds[is_sample], each, kinds.max() + 1) for each in (sampled_ns, None)
+    )
+    means: Floats = sums / np.maximum(counts, 1)
+    return means[kinds]
+
+
+def _replay(times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float) -> Ints:
+    """Return when the device reaches each edge.
+
+    A sample is noisy, so the work is scaled to end when the device was next seen to finish.
+    """
+    reached, scale = times.copy(), 1.0
+    ends, waited_ns = waits.end[waits.catches_up], waits.ns[waits.catches_up]
+    for index, stretch in enumerate(np.split(np.arange(len(times)), np.searchsorted(times, ends))):
+        host, work = times[stretch], np.cumsum(work_ns[stretch])
+        left = work[-1:] - work
+        is_enough = left > step_work_ns / 2  # Less is too little to take a ratio from.
+        if index < len(ends) and is_enough.any():
+            # A device that left nothing to wait for may have been idle for long.
+            most = 1 + waited_ns[index] / step_work_ns
+            scale = ((ends[index] - host[is_enough]) / left[is_enough]).min(initial=most)
+        device = scale * work + np.maximum.accumulate(host - scale * work)
+        reached[stretch] = np.minimum(device, ends[index] if index < len(ends) else np.inf)
+    return reached
