@@ -1,10 +1,11 @@
 """Device times that are worked out from a few steps that waited, where a device has no events."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from support import job, rows, trace_events
+from support import job, rows
 from xprof_tags import analysis
 
 MS = 1_000_000
@@ -19,9 +20,9 @@ def write_trace(path, phases, steps=40, blocks_in=None):
         events.append({**event, "ts": time * 1000, **fields})
 
     def wait():
-        waited = max(clock["device"] - clock["host"], 0) + 0.01
-        clock["host"] += waited
-        add("i", "wait", "xprof_tags", clock["host"], args={"value": round(waited * MS)})
+        start, clock["host"] = clock["host"], max(clock.values()) + 0.01
+        times = {"start_ns": round(start * MS), "end_ns": round(clock["host"] * MS)}
+        add("M", "xprof_tags wait", None, 0, args=times)
         clock["host"] += 0.01
 
     wait()
@@ -79,4 +80,4 @@ def test_mxnet_is_right_by_default(loader_ms, waits, leader):
 @pytest.mark.mxnet
 def test_no_step_waits_with_device_time_off():
     job("engine_bound", 0, "free", XPROF_TAGS_DEVICE_TIME=0)
-    assert "wait" not in [event.name for event in trace_events("xprof_out")]
+    assert "xprof_tags wait" not in next(Path("xprof_out").iterdir()).read_text()

@@ -61,11 +61,11 @@ def test_the_tag_that_leaks_and_the_one_that_runs_out_of_memory_are_named(gpu, p
 
 @pytest.mark.mxnet
 @pytest.mark.parametrize("sync", [False, True])
-def test_mxnet_on_a_cpu_is_reported_as_asynchronous_unless_sync_is_on(sync):
+def test_mxnet_without_device_time_is_reported_as_asynchronous_unless_sync_is_on(sync):
     import mxnet
 
     matrix = mxnet.nd.ones((600, 600))
-    with Profiler(enabled=True, backend="mxnet", sync=sync) as prof:
+    with Profiler(enabled=True, backend="mxnet", sync=sync, device_time=False) as prof:
         for step in range(10):
             prof.profile_setup(step)
             with prof.range("forward"):

@@ -14,6 +14,7 @@ MACHINE = "xprof_tags machine"  # says how fast and how busy the machine was
 MEASUREMENT = "xprof_tags measurement"  # adds values to a range that has ended
 STEP_MEASUREMENT = "xprof_tags step measurement"  # the same, for a step
 NOTES = "xprof_tags notes"  # says how the window was timed, and what memory was read
+WAIT = "xprof_tags wait"  # says when and for how long a step waited for the device
 ERROR = "xprof_tags error"  # names the exception that ended the run
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
@@ -21,8 +22,7 @@ EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhau
 LOOP_ENDS = "loop ends"  # the step's loop was left before the step ended
 LATE_START = "late start"  # its value says how many nanoseconds ago the step truly began
 JOINS = "joins"  # its value says how many of the steps before it are parts of it
-WAIT = "wait"  # marks the end of a wait for the device; its value is the wait in nanoseconds
-STEP_MARKS = (EMPTY_FETCH, LOOP_ENDS, LATE_START, JOINS, WAIT)
+STEP_MARKS = (EMPTY_FETCH, LOOP_ENDS, LATE_START, JOINS)
 
 
 class Tag:

@@ -49,7 +49,6 @@ class Session:
         #: Whether ranges wait for the device: all with `sync`, and else those of a few steps.
         self.syncs = settings.sync and not self._in_worker
         self._step_count = 0
-        self._may_sample = not self._in_worker
         self._listeners: Sequence[Listener] = ()
         #: Set by automatic tagging. It says whether a range would repeat the one around it.
         self._is_repeat: Callable[[Tag], bool] | None = None
@@ -80,6 +79,7 @@ class Session:
             self._end_nsys_trigger = nsys_trigger.start(emitters, self._rank)
             self._end_window_range = emitters.start_own_range(names.WINDOW, self._rank, self._rank)
         self.recorder = recorders.start(settings, context)
+        self._may_sample = self.recorder is not None and not self._in_worker
         self._note_sync()
         needs_device = self.recorder is not None or rule is StartRule.ONCE_CUDA_IS_UP
         self._looks_for_device = needs_device and not self._in_worker
@@ -137,23 +137,19 @@ class Session:
                 self.syncs = False
                 self._note_sync()
         elif stack.thread.id == self._stepping_thread:
-            self._wait_and_mark()
+            self._wait_and_note()
 
-    def _wait_and_mark(self) -> None:
+    def _wait_and_note(self) -> None:
         start = time.perf_counter_ns()
         consequence = "ranges show only the time to queue their work"
-        if device.wait(self.emitters.backend, consequence, only_stream=True):
-            self._own_mark(names.WAIT, time.perf_counter_ns() - start)
-        else:
+        if not device.wait(self.emitters.backend, consequence, only_stream=True):
             self.syncs = self._may_sample = False
+        elif self.recorder is not None:
+            end = time.perf_counter_ns()
+            self.recorder.note(names.WAIT, {"start_ns": start, "end_ns": end})
 
     def _needs_waits(self) -> bool:
         return self._may_sample and waits.are_needed(self.settings, self.emitters.backend)
-
-    def _own_mark(self, name: str, value: int) -> None:
-        if self.recorder is not None:
-            self.recorder.own_mark(name, value)
-        self.emitters.own_mark(name, self._rank, value or None)
 
     def _note_sync(self) -> None:
         if self.settings.sync and self.recorder is not None:
@@ -256,7 +252,7 @@ class Session:
         self._check_device()
         self.failures.forget()
         if self._step_count == 0 and self._needs_waits():
-            self._wait_and_mark()  # The work from before the window is no part of its steps.
+            self._wait_and_note()  # The work from before the window is no part of its steps.
         self._end_step_range = self.emitters.start_own_range(names.STEP, self._rank, step.number)
         if self.recorder is not None:
             self.recorder.begin_step(step.number)
@@ -276,7 +272,9 @@ class Session:
             self.syncs &= self.settings.sync
             self._step_count += not step.discarded
             for name, value in step.marks():
-                self._own_mark(name, value)
+                if self.recorder is not None:
+                    self.recorder.own_mark(name, value)
+                self.emitters.own_mark(name, self._rank, value or None)
             if step.discarded:
                 for listener in self._listeners:
                     listener.step_was_discarded()

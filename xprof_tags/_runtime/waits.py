@@ -24,7 +24,8 @@ def is_due(steps_so_far: int) -> bool:
 
 def are_needed(settings: Settings, backend: Backend) -> bool:
     """Whether nothing else would time the work that the framework queues."""
-    if settings.sync or settings.device_time is False:
+    has_trace = settings.record is None or "trace" in settings.record
+    if settings.sync or settings.device_time is False or not has_trace:
         return False
     # A tool's kernels give the device times, if it can tell which range launched each.
     if environment.tool_attached() and not (settings.device_time or backend.has_engine):

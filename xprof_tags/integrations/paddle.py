@@ -41,6 +41,9 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
         >>> model.fit(dataset, callbacks=[callback])  # doctest: +SKIP
     """
 
+    #: Whether the latest batch led to an update.
+    _has_updated = True
+
     def __init__(self, profiler: Profiler | None = None, *, first_step: int = 0) -> None:
         super().__init__()
         self._loop = Loop(profiler)
@@ -54,6 +57,10 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     def on_train_batch_begin(self, step: int, logs: Any = None) -> None:
         """Note that the step has a batch."""
         self._loop.begin_batch(self._step, None)
+
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
+        """Count the step, unless its gradients still accumulate. It lasts until the next fetch."""
+        self._step += self._has_updated
 
     def on_epoch_end(self, *args: Any) -> None:
         """End the step. This also runs when training ends."""
@@ -92,11 +99,9 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
                 raise
 
         def train_batch(train: Function, /, *args: Any, **kwargs: Any) -> Any:
+            self._has_updated = bool(args[2] if len(args) > 2 else kwargs.get("update", True))
             with loop.in_phase("iteration"):
-                result = train(*args, **kwargs)
-            # The step lasts until the next fetch.
-            self._step += bool(args[2] if len(args) > 2 else kwargs.get("update", True))
-            return result
+                return train(*args, **kwargs)
 
         patches.wrap(self.model, "_run_one_epoch", run_epoch)
         patches.wrap(self.model, "train_batch", train_batch)

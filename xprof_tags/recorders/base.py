@@ -94,7 +94,7 @@ class Recorder:
         """The framework may have begun to use a device. This is called before each step."""
 
     def note(self, name: str, facts: Mapping[str, object]) -> None:
-        """Keep facts about the window. `name` is `NOTES` or `ERROR`."""
+        """Keep facts about the window. `name` is `NOTES`, `WAIT` or `ERROR`."""
 
     def flush(self) -> None:
         """Write what has ended so far, if the file can be read before it is finished."""

@@ -70,7 +70,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
                 + slow_steps.mention_busy_machine(rank, series.is_stall)
             )
     untagged_ns, worst = rank.times.untagged_ns[steady], found[0]
-    is_untagged = untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns
+    is_untagged = bool(untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns)
     yield Problem(
         suspicions[0] + share,
         " Also, ".join(sentences) + gain(share, "the mean step"),

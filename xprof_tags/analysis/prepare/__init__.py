@@ -13,7 +13,6 @@ from xprof_tags.analysis.prepare import (
     places,
     selection,
     steps,
-    waits,
 )
 from xprof_tags.analysis.prepare.selection import StepSelection
 
@@ -30,7 +29,6 @@ def prepare(trace: Trace, chosen: StepSelection) -> None:
     steps.find(trace, chosen.tag)
     for process in trace.processes:
         edges.find_ends_of_windows(process)
-        waits.estimate_device_times(process)
         checks.attribute_device_work(process, trace.names)
     selection.select(trace, chosen)
     for process in trace.processes:

@@ -197,6 +197,8 @@ class _EventCollector:
             self._add_header(pid, event.parse_args())
         elif event.name == names.NOTES:
             self.measurements[pid].add_notes(event.parse_args())
+        elif event.name == names.WAIT:
+            self.measurements[pid].add_wait(event.parse_args())
         elif event.name == names.ERROR:
             self.measurements[pid].add_error(event.parse_args())
         elif event.name == names.MACHINE:

@@ -11,6 +11,7 @@ import numpy as np
 from xprof_tags._base import names
 from xprof_tags.analysis.model import NONE, Ints, Notes, Process, RunError, metrics
 from xprof_tags.analysis.model.metrics import Measurements, Metric
+from xprof_tags.analysis.read import waits
 from xprof_tags.analysis.read.builder import append_rows
 from xprof_tags.analysis.read.events import Event, arg_values, threads_of, to_floats, to_nanoseconds
 
@@ -39,6 +40,8 @@ class MeasurementLines:
         self._notes = Notes()
         self._memory_from = NONE
         self._errors: list[RunError] = []
+        #: Flat rows of a start and an end.
+        self._waits = array("q")
 
     def add_values(self, name: str, lines: list[Event]) -> int:
         """Add lines that all measure ranges, or all steps. Returns how many were malformed."""
@@ -69,12 +72,19 @@ class MeasurementLines:
     def add_notes(self, args: dict[str, Any]) -> None:
         notes = self._notes
         notes.sync |= args.get("sync") is True
+        notes.from_waits |= args.get("from_waits") is True
         # Work that is timed with events is asynchronous too, which matters if the times are lost.
         notes.asynchronous |= args.get("asynchronous") is True or args.get("device_time") is True
         if args.get("memory") in _MEMORY_KINDS:
             memory_from = int(_times([args.get("memory_from_ns")])[0])
             if memory_from >= self._memory_from:
                 notes.memory, self._memory_from = args["memory"], memory_from
+
+    def add_wait(self, args: dict[str, Any]) -> None:
+        start, end = _times([args["start_ns"], args["end_ns"]]).tolist()
+        if not NONE < start <= end:
+            raise ValueError("The wait has no times.")
+        self._waits.extend((start, end))
 
     def add_error(self, args: dict[str, Any]) -> None:
         step, path = args.get("step"), args.get("path")
@@ -96,3 +106,6 @@ class MeasurementLines:
             thread, start, value = rows.T
             start += epoch_offset
             process.measurements[metric] = Measurements(thread, start, value)
+        if self._waits:
+            starts, ends = np.asarray(self._waits, np.int64).reshape(-1, 2).T + epoch_offset
+            waits.estimate_device_times(process, starts, ends)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xprof_tags._base import names
 from xprof_tags.analysis.model import Floats, Ints, Mask, Process, intervals, metrics
 from xprof_tags.analysis.model.metrics import Measurements
 
@@ -25,11 +24,13 @@ class _Waits(NamedTuple):
     catches_up: Mask
 
 
-def estimate_device_times(process: Process) -> None:
-    marks, steps = process.own_marks_named(names.WAIT), process.steps
-    if not len(marks) or not len(steps) or metrics.DEVICE_TIME in process.measurements:
+def estimate_device_times(process: Process, starts: Ints, ends: Ints) -> None:
+    """Add the measurements, given when each wait began and ended."""
+    steps = process.steps.take(np.argsort(process.steps.start))
+    if not len(ends) or not len(steps) or metrics.DEVICE_TIME in process.measurements:
         return
-    has_waits = np.isin(range(len(steps)), intervals.index_of(steps.start, steps.end, marks[:, 0]))
+    ends, waited_ns = np.sort(ends), (ends - starts)[np.argsort(ends)]
+    has_waits = np.isin(range(len(steps)), intervals.index_of(steps.start, steps.end, ends))
     # The step after one that waited begins with an idle device, so it is no usual one either.
     is_usual = ~has_waits & ~np.r_[False, has_waits[:-1]]
     if not has_waits.any() or not is_usual.any():
@@ -47,8 +48,8 @@ def estimate_device_times(process: Process) -> None:
     step = np.where(kinds == _STEP_START, -1, intervals.index_of(steps.start, steps.end + 1, times))
     is_sample = np.r_[has_waits, False][step]
 
-    catches_up = np.r_[True, np.diff(np.searchsorted(steps.start, marks[:, 0])) > 0]
-    waits = _Waits(marks[:, 0] - times[0], marks[:, 1], catches_up)
+    catches_up = np.r_[True, np.diff(np.searchsorted(steps.start, ends)) > 0]
+    waits = _Waits(ends - times[0], waited_ns, catches_up)
     times = times - times[0]  # Floats would round times since the epoch.
     work_ns = np.where(step >= 0, _work_before_edges(times, kinds, is_sample, waits), 0)
     step_work_ns = float(work_ns[is_sample].sum() / has_waits.sum())
