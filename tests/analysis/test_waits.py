@@ -11,7 +11,7 @@ from xprof_tags import analysis
 MS = 1_000_000
 
 
-def write_trace(path, phases, steps=40, blocks_in=None):
+def write_trace(path, phases, steps=40, blocks_in=None, noise=1):
     """Simulates a queue. `phases` has the host's time and the queued work of each tag, in ms."""
     events, clock = [], {"host": 0.0, "device": 0.0}
 
@@ -33,7 +33,9 @@ def write_trace(path, phases, steps=40, blocks_in=None):
         for name, (host_ms, work_ms) in phases.items():
             at_edge()
             start = clock["host"]
-            clock["device"] = max(clock["device"], start) + work_ms
+            clock["device"] = max(clock["device"], start) + work_ms * (
+                noise if step in (3, 20) else 1
+            )
             clock["host"] = max(start + host_ms, clock["device"] * (name == blocks_in))
             at_edge()
             add("X", name, "user", start, dur=(clock["host"] - start) * 1000)
@@ -41,6 +43,7 @@ def write_trace(path, phases, steps=40, blocks_in=None):
         at_edge()
         add("e", "step", "xprof_tags", clock["host"], id=step)
         clock["host"] += 0.01
+    wait()
     path.write_text(json.dumps(events))
     return analysis.load(path)
 
@@ -63,6 +66,15 @@ def test_the_times_are_those_of_events(tmp_path, loader_ms, work_ms, blocks_in, 
     assert rows(report)["data"]["device_share"] == pytest.approx(data_ms / step_ms, abs=0.03)
     assert [each["id"] for each in report["findings"]] == ["data-bound"] * bool(data_ms)
     assert report["warnings"] == []
+
+
+@pytest.mark.parametrize("noise", [0.6, 1.6])
+@pytest.mark.parametrize("blocks_in", [None, "log"])
+def test_unusual_samples_dont_change_the_step(tmp_path, noise, blocks_in):
+    phases = {"data": (1, 0), "forward": (2, 30), "log": (0.01, 0)}
+    report = write_trace(tmp_path / "trace.json", phases, blocks_in=blocks_in, noise=noise)
+    assert report["steps"]["step_ns"] == pytest.approx(30.5 * MS, rel=0.05)
+    assert rows(report)["forward"]["device_share"] > 0.55
 
 
 @pytest.mark.mxnet

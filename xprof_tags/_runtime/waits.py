@@ -10,16 +10,14 @@ from xprof_tags._base import environment
 from xprof_tags._settings.config import Settings
 from xprof_tags.backend import Backend
 
-#: Counted from a window's first step. The steps before the first may be a warm-up.
-_FIRST_STEPS_THAT_WAIT = (3, 20)
-_THEN_EVERY = 100
+#: They are counted from a window's first step. The steps before the first may be a warm-up.
+FIRST_STEP, _SECOND_STEP, _THEN_EVERY = 3, 20, 100
 
 
 def is_due(steps_so_far: int) -> bool:
     """Whether the step that begins now waits at the edges of its ranges."""
-    return steps_so_far in _FIRST_STEPS_THAT_WAIT or (
-        steps_so_far > 0 and steps_so_far % _THEN_EVERY == 0
-    )
+    is_round = steps_so_far > 0 and steps_so_far % _THEN_EVERY == 0
+    return is_round or steps_so_far in (FIRST_STEP, _SECOND_STEP)
 
 
 def are_needed(settings: Settings, backend: Backend) -> bool:

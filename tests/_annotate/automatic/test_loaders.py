@@ -1,12 +1,18 @@
 """`data` holds the whole wait for a batch, also with a subclass or a wrapper of a loader."""
 
 import time
+from pathlib import Path
 
 import pytest
 
 from loops import STEP, steps
 
 WORK_S = 0.01
+
+
+@pytest.fixture(autouse=True)
+def _as_the_programs_own_file(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
 
 
 class Converting:

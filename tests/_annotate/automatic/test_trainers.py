@@ -91,12 +91,9 @@ class TestUnedited:
     def test_transformers(self, start):
         run = start()
         transformers_fit(eval_strategy="epoch", gradient_accumulation_steps=2)
-        # Its loader reads one batch ahead.
-        work = "forward backward forward backward optimizer"
-        first, second = f"data data data {work}", f"data data {work}"
-        lines = merged(run.outline())
-        assert lines[:3] == [f"0: {first}", f"1: {second}", "evaluate"]
-        assert lines[3:] == [f"2: {first}", f"3: {second}", "evaluate"]
+        step = "data data forward backward forward backward optimizer"
+        expected = [*steps(step, 2), "evaluate", *steps(step, 2, 4), "evaluate"]
+        assert merged(run.outline()) == expected
 
 
 class TestWithIntegrations:

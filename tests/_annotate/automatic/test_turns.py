@@ -5,7 +5,7 @@ import time
 import pytest
 
 import xprof_tags
-from support import counts
+from support import counts, rows
 
 PAUSE_S = 0.3
 
@@ -14,7 +14,9 @@ def steps_and_calls(run, tag="optimizer"):
     report = run.report()
     steps = report["steps"]
     assert (steps["first"], steps["last"]) == (0, steps["count"] - 1)
-    return steps["count"], counts(report)[tag]
+    row = rows(report)[tag]
+    assert row["step_share"] * steps["total_ns"] == pytest.approx(row["total_ns"])  # All in steps.
+    return steps["count"], row["count"]
 
 
 def assert_pauses_are_outside(report, count):
@@ -176,7 +178,7 @@ def test_rollouts_are_outside_the_steps_and_are_no_evaluation(kit, start):
 
 def test_turns_before_learning_starts_are_outside_the_steps(kit, start):
     run, model = start(), pair(kit)
-    for turn in range(14):
+    for turn in range(15):
         with kit.recording():
             model[0](kit.tensor())
         if turn < 2:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
 
 Place = tuple[object, str]
-
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
 
 
 def with_overrides(places: Iterable[Place]) -> Iterator[Place]:
@@ -26,31 +26,37 @@ def _subclasses(base: type) -> Iterator[type]:
         yield from _subclasses(child)
 
 
+def _of_library(module: str, base: str, names: Iterable[str]) -> Iterator[Place]:
+    """Yield these methods of a class and its subclasses, if the program has imported it."""
+    if found := getattr(sys.modules.get(module), base, None):
+        for owner in (found, *_subclasses(found)):
+            yield from ((owner, name) for name in names if name in vars(owner))
+
+
 def dali_fetches() -> Iterator[Place]:
     """DALI has an iterator for each framework, and all have one base class."""
-    if module := sys.modules.get("nvidia.dali.plugin.base_iterator"):
-        for iterator in _subclasses(module._DaliBaseIterator):
-            yield from ((iterator, name) for name in ("__next__", "next") if name in vars(iterator))
+    return _of_library(
+        "nvidia.dali.plugin.base_iterator", "_DaliBaseIterator", ["__next__", "next"]
+    )
 
 
 def possible_wrappers() -> Iterator[Place]:
-    """Yield the `__iter__` of each of the program's own classes, which may wrap a loader."""
+    """Yield the `__iter__` of Accelerate's loaders, and of each of the program's own classes."""
+    yield from _of_library("accelerate.data_loader", "DataLoaderAdapter", ["__iter__"])
+    folders = tuple(os.path.join(os.path.abspath(each), "") for each in ("", *sys.path[:1]))
     for name, module in list(sys.modules.items()):
-        namespace = getattr(type(module), "__dictoffset__", 0) and object.__getattribute__(
-            module, "__dict__"
-        )
-        if namespace and _is_the_programs_own(name, namespace.get("__file__")):
-            for value in list(namespace.values()):
+        if type(module) is ModuleType and _is_the_programs_own(module, folders):
+            for value in list(vars(module).values()):
                 is_defined_here = issubclass(type(value), type) and value.__module__ == name
-                if is_defined_here and vars(value).get("__iter__"):
+                if is_defined_here and type(vars(value).get("__iter__")) is FunctionType:
                     yield value, "__iter__"
 
 
-def _is_the_programs_own(name: str, path: object) -> bool:
-    if not isinstance(path, str):
-        return name == "__main__"
-    is_installed = "-packages" in path or path.startswith(_LIBRARY_FOLDERS)
-    return not (is_installed or name.startswith("xprof_tags"))
+def _is_the_programs_own(module: ModuleType, folders: tuple[str, ...]) -> bool:
+    name, path = vars(module).get("__name__", ""), str(vars(module).get("__file__"))
+    if not path.startswith(folders) or "-packages" in path or name.startswith("xprof_tags"):
+        return bool(name == "__main__")
+    return not path.startswith(sysconfig.get_path("stdlib"))
 
 
 def loader_in(wrapper: object, classes: tuple[type, ...]) -> object | None:

@@ -68,6 +68,8 @@ class StepFinder:
         self._updated_steps = 0
         #: Whether training steps fetch between a forward pass and its backward pass.
         self._fetches_before_backward = False
+        #: Whether some turns only run the model, as when a policy acts. The last ones are no step.
+        self._skips_backward = False
         self._step: _Step | None = None
         self._last_pass: Pass | None = None
         #: The layers of the evaluation that is under way.
@@ -171,11 +173,13 @@ class StepFinder:
         step.layers.add(layer)
         step.is_all_in_eval_mode &= in_eval_mode
         if has_gradients:
+            if self._updated_steps and step.awaits_backward and self._loop.has_turned():
+                self._skips_backward = True
             step.has_gradients = step.awaits_backward = True
             self._loop.note_forward(site)
         else:
             step.layers_without_gradients.add(layer)
-        if has_gradients or not self.trains:
+        if not self.trains or (has_gradients and not self._skips_backward):
             self._listener.keep()
         return FORWARD
 
@@ -278,9 +282,8 @@ class StepFinder:
         return ITERATION
 
     def _keep(self, step: _Step) -> None:
-        if not step.has_gradients:
-            step.has_gradients = True
-            self._listener.keep()
+        step.has_gradients = True
+        self._listener.keep()
 
     def updated(self, site: Site, optimizers: list[Optimizer]) -> None:
         """An update has ended, or a gradient scaler has skipped it."""

@@ -75,6 +75,8 @@ class StepReporter:
             return
         if after_whole_step and self._step is not None:
             self._count(window)
+            if self._step.joins:  # It has kept a number that the next one may have too.
+                WINDOWS.end_step(window, self._step)
         self.is_restarting, self._began_at = False, time.perf_counter_ns()
         # `from_tag` leaves the script's `profile_tag` free to move the window.
         counted, self._step = self._step, WINDOWS.begin_step(window, self._number, from_tag=True)

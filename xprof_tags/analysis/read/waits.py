@@ -49,11 +49,15 @@ def estimate_device_times(process: Process, starts: Ints, ends: Ints) -> None:
     is_sample = np.r_[has_waits, False][step]
 
     catches_up = np.r_[True, np.diff(np.searchsorted(steps.start, ends)) > 0]
+    catches_up |= ends > steps.end[-1]
     waits = _Waits(ends - times[0], waited_ns, catches_up)
     times = times - times[0]  # Floats would round times since the epoch.
-    work_ns = np.where(step >= 0, _work_before_edges(times, kinds, is_sample, waits), 0)
+    work_ns, step_host_ns = _work_before_edges(times, kinds, is_sample, waits)
     step_work_ns = float(work_ns[is_sample].sum() / has_waits.sum())
-    work_ns[is_sample] = 0  # There, the host's times are the device's.
+    work_ns[is_sample | (step < 0)] = 0  # In a sample, the host's times are the device's.
+    step_ns = steps.end - steps.start
+    has_blocked = has_waits | (step_ns > step_host_ns / has_waits.sum() + step_work_ns / 4)
+    work_ns *= _limit_of_work(work_ns, step, step_ns, has_blocked)
     reached = np.empty(len(times), np.int64)
     reached[order] = _replay(times, work_ns, waits, step_work_ns)
 
@@ -69,8 +73,10 @@ def estimate_device_times(process: Process, starts: Ints, ends: Ints) -> None:
     process.notes.from_waits = True
 
 
-def _work_before_edges(times: Ints, kinds: Ints, is_sample: Mask, waits: _Waits) -> Floats:
-    """Return for each edge the mean work that was queued before the sampled ones of its kind."""
+def _work_before_edges(
+    times: Ints, kinds: Ints, is_sample: Mask, waits: _Waits
+) -> tuple[Floats, int]:
+    """Return each edge's mean work in the samples of its kind, and the host's own time in all."""
     edge_of_wait = np.searchsorted(times, waits.end)
     waited_ns, left_ns = (
         intervals.sum_by_group(edge_of_wait, each, len(times) + 1)[: len(times)]
@@ -82,8 +88,21 @@ def _work_before_edges(times: Ints, kinds: Ints, is_sample: Mask, waits: _Waits)
     sums, counts = (
         np.bincount(kinds[is_sample], each, kinds.max() + 1) for each in (sampled_ns, None)
     )
-    means: Floats = sums / np.maximum(counts, 1)
-    return means[kinds]
+    return (sums / np.maximum(counts, 1))[kinds], int(host_ns[is_sample].sum())
+
+
+def _limit_of_work(work_ns: Floats, step: Ints, step_ns: Ints, has_blocked: Mask) -> Floats:
+    """Return a factor of at most 1 for each edge.
+
+    A host that blocks keeps pace with the device, so the work since it last did took no longer than
+    those steps.
+    """
+    run_of_step = np.r_[0, np.cumsum(has_blocked)[:-1]]
+    run_ns, run = np.bincount(run_of_step, step_ns), run_of_step[step]
+    factor = np.minimum(run_ns / np.maximum(np.bincount(run, work_ns, len(run_ns)), 1), 1)
+    factor[has_blocked.sum() :] = 1  # The last steps, after which it didn't.
+    of_edges: Floats = factor[run]
+    return of_edges
 
 
 def _replay(times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float) -> Ints:
@@ -91,11 +110,11 @@ def _replay(times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float) ->
 
     A sample is noisy, so the work is scaled to end when the device was next seen to finish.
     """
-    reached, scale = times.copy(), 1.0
+    reached = times.copy()
     ends, waited_ns = waits.end[waits.catches_up], waits.ns[waits.catches_up]
     for index, stretch in enumerate(np.split(np.arange(len(times)), np.searchsorted(times, ends))):
         host, work = times[stretch], np.cumsum(work_ns[stretch])
-        left = work[-1:] - work
+        left, scale = work[-1:] - work, 1.0
         is_enough = left > step_work_ns / 2  # Less is too little to take a ratio from.
         if index < len(ends) and is_enough.any():
             # A device that left nothing to wait for may have been idle for long.
