@@ -23,6 +23,9 @@ TRAINERS = [
     "lightning==2.6.6",
     "transformers==5.27.1",
     "accelerate",
+    "deepspeed==0.20.4",
+    "megatron-core==0.16.1",
+    "nvidia-dali-cuda120==2.4.0",
 ]
 #: Each build's backend and packages. The CUDA builds need no GPU: nsys records their hooks, and
 #: torch and MXNet run the `gpu` tests on the simulated one.
@@ -127,6 +130,7 @@ def oldest_torch(session):
     install(session, "-e", ".[test]", "torch==2.4.0")
     folders = [f"tests/{name}" for name in ("_annotate", "_base", "backends", "recorders")]
     folders += ["--ignore", "tests/_annotate/automatic/test_trainers.py"]  # They need a later one.
+    folders += ["-k", "not dali and not megatron"]  # Those libraries aren't installed here.
     options = ["-q", "-m", "(contract or torch) and not (nsys or gpu)", *folders, *session.posargs]
     session.run("pytest", *options, env={"XPROF_TAGS_TEST_REQUIRE": "torch,hooks"})
 

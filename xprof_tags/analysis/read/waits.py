@@ -55,11 +55,15 @@ def estimate_device_times(process: Process, starts: Ints, ends: Ints) -> None:
     work_ns, step_host_ns = _work_before_edges(times, kinds, is_sample, waits)
     step_work_ns = float(work_ns[is_sample].sum() / has_waits.sum())
     work_ns[is_sample | (step < 0)] = 0  # In a sample, the host's times are the device's.
+    work_ns *= _scales(times, work_ns, waits, step_work_ns)
+    # A host that blocks in step after step keeps pace with the device, and so limits its work.
     step_ns = steps.end - steps.start
-    has_blocked = has_waits | (step_ns > step_host_ns / has_waits.sum() + step_work_ns / 4)
-    work_ns *= _limit_of_work(work_ns, step, step_ns, has_blocked)
+    has_blocked = step_ns > step_host_ns / has_waits.sum() + step_work_ns / 4
+    most_ns = np.where(has_blocked & np.r_[False, has_blocked[:-1]], step_ns, np.inf)
+    sums = np.bincount(np.maximum(step, 0), work_ns, len(steps))
+    work_ns *= np.minimum(most_ns / np.maximum(sums, 1), 1)[step]
     reached = np.empty(len(times), np.int64)
-    reached[order] = _replay(times, work_ns, waits, step_work_ns)
+    reached[order] = _replay(times, work_ns, waits)
 
     counts = np.cumsum([len(steps), len(ranges), len(ranges)])
     step_start, start, end, step_end = np.split(reached, counts)
@@ -91,35 +95,30 @@ def _work_before_edges(
     return (sums / np.maximum(counts, 1))[kinds], int(host_ns[is_sample].sum())
 
 
-def _limit_of_work(work_ns: Floats, step: Ints, step_ns: Ints, has_blocked: Mask) -> Floats:
-    """Return a factor of at most 1 for each edge.
-
-    A host that blocks keeps pace with the device, so the work since it last did took no longer than
-    those steps.
-    """
-    run_of_step = np.r_[0, np.cumsum(has_blocked)[:-1]]
-    run_ns, run = np.bincount(run_of_step, step_ns), run_of_step[step]
-    factor = np.minimum(run_ns / np.maximum(np.bincount(run, work_ns, len(run_ns)), 1), 1)
-    factor[has_blocked.sum() :] = 1  # The last steps, after which it didn't.
-    of_edges: Floats = factor[run]
-    return of_edges
+def _stretches(times: Ints, waits: _Waits) -> list[Ints]:
+    """Split the edges at each wait that catches up. The last stretch has no such end."""
+    return np.split(np.arange(len(times)), np.searchsorted(times, waits.end[waits.catches_up]))
 
 
-def _replay(times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float) -> Ints:
-    """Return when the device reaches each edge.
-
-    A sample is noisy, so the work is scaled to end when the device was next seen to finish.
-    """
-    reached = times.copy()
+def _scales(times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float) -> Floats:
+    """A sample is noisy, so the work is scaled to end when the device was next seen to finish."""
+    scales = np.ones(len(times))
     ends, waited_ns = waits.end[waits.catches_up], waits.ns[waits.catches_up]
-    for index, stretch in enumerate(np.split(np.arange(len(times)), np.searchsorted(times, ends))):
-        host, work = times[stretch], np.cumsum(work_ns[stretch])
-        left, scale = work[-1:] - work, 1.0
-        is_enough = left > step_work_ns / 2  # Less is too little to take a ratio from.
-        if index < len(ends) and is_enough.any():
+    for stretch, end, waited in zip(_stretches(times, waits), ends, waited_ns, strict=False):
+        left = work_ns[stretch].sum() - np.cumsum(work_ns[stretch])
+        if (is_enough := left > step_work_ns / 2).any():  # Less is too little to take a ratio from.
             # A device that left nothing to wait for may have been idle for long.
-            most = 1 + waited_ns[index] / step_work_ns
-            scale = ((ends[index] - host[is_enough]) / left[is_enough]).min(initial=most)
-        device = scale * work + np.maximum.accumulate(host - scale * work)
-        reached[stretch] = np.minimum(device, ends[index] if index < len(ends) else np.inf)
+            most = 1 + waited / step_work_ns
+            ratios = (end - times[stretch][is_enough]) / left[is_enough]
+            scales[stretch] = ratios.min(initial=most)
+    return scales
+
+
+def _replay(times: Ints, work_ns: Floats, waits: _Waits) -> Ints:
+    """Return when the device reaches each edge."""
+    reached = times.copy()
+    ends = [*waits.end[waits.catches_up], np.inf]
+    for stretch, end in zip(_stretches(times, waits), ends, strict=True):
+        work = np.cumsum(work_ns[stretch])
+        reached[stretch] = np.minimum(work + np.maximum.accumulate(times[stretch] - work), end)
     return reached

@@ -67,7 +67,7 @@ def _why_no_steps(outcome: Outcome) -> str | None:
     if run_journal.WATCHING in events:
         return (
             "the job called no layer that has parameters, and ran no backward pass. Calls inside "
-            "compiled functions and static graphs can't be seen, and a Profiler with "
+            "compiled functions can't be seen, and a Profiler with "
             "enabled=False or auto_tag=False overrides --auto."
         )
     if run_journal.NO_LIBRARY in events:
