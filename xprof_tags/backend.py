@@ -448,6 +448,7 @@ class LoopHooks:
         update_methods: The names of the methods with which an optimizer updates parameters.
         update_calls: Other methods that update parameters, or decide not to, such as a gradient
             scaler's. Their first argument is the optimizer.
+        saves: Functions that save a checkpoint. They get no tag, but show that a loop has ended.
         replacements: Triples of a module or class, a name, and what stands there meanwhile. It is
             for an object whose own methods can't be wrapped.
         compiler_reads_layer_class: Whether a compiler looks `__call__` up on a layer's class, and
@@ -470,6 +471,7 @@ class LoopHooks:
     optimizer_constructors: Sequence[tuple[object, str]] = ()
     update_methods: Sequence[str] = ("step",)
     update_calls: Sequence[tuple[object, str]] = ()
+    saves: Sequence[tuple[object, str]] = ()
     replacements: Sequence[tuple[object, str, object]] = ()
     compiler_reads_layer_class: bool = False
 

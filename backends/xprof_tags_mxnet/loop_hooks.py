@@ -28,6 +28,7 @@ class MXNetLoopHooks(LoopHooks):
             (mxnet.autograd, "backward"),
             (mxnet.autograd, "grad"),
         ]
+        self.saves = [(gluon.Block, "save_parameters"), (mxnet.nd, "save")]
         self.optimizer_classes = [gluon.Trainer]
         self.optimizer_constructors = [(gluon.Trainer, "__init__")]
         if hasattr(mxnet, "module"):

@@ -32,6 +32,7 @@ class PaddleLoopHooks(LoopHooks):
             (paddle.autograd, "backward"),
             (paddle, "grad"),
         ]
+        self.saves = [(paddle, "save"), (paddle.static, "save")]
         self.optimizer_classes = [paddle.optimizer.Optimizer]
         self.optimizer_constructors = [
             (paddle.optimizer.Optimizer, "__init__"),

@@ -33,6 +33,7 @@ class TorchLoopHooks(LoopHooks):
         # subclasses know those two by their identity, so they must stay as they are.
         self.replacements = [(torch.autograd.Variable, "_execution_engine", _Engine())]
         self.backward_calls = [(_Engine, "run_backward")]
+        self.saves = [(torch.serialization, "_save")]  # A script may have imported `save` by name.
         self.optimizer_classes = [torch.optim.Optimizer]
         # This also runs when an optimizer is unpickled or copied.
         self.optimizer_constructors = [(torch.optim.Optimizer, "_patch_step_function")]

@@ -43,6 +43,22 @@ class Restarting:
         return batch
 
 
+class Mapping:
+    """Returns a built-in iterator, which can't be watched."""
+
+    def __init__(self, source, function):
+        self.source, self.function = source, function
+
+    def __iter__(self):
+        return map(self.function, self.source)
+
+
+class Applying(Mapping):
+    def __iter__(self):
+        for batch in self.source:
+            yield self.function(batch)
+
+
 class Numbers:
     def __iter__(self):
         yield from range(2)
@@ -71,6 +87,29 @@ def test_a_wrappers_own_work_is_data(kit, start, wrap):
     data = next(row for row in run.report()["tags"] if row["name"] == "data")
     assert data["total_ns"] >= 6 * WORK_S * 1e9
     assert run.outline() == steps(STEP, 6)
+
+
+def test_a_wrapper_that_returns_a_map(kit, start):
+    run, net = start(), kit.net()
+    optimizer = kit.optimizer(net)
+    for batch in Mapping(kit.loader(3), lambda batch: batch):
+        kit.train(net, optimizer, batch)
+    assert run.outline() == steps(STEP, 3)
+
+
+def test_a_model_that_a_wrapper_runs_is_no_data(kit, start):
+    run, net, encoder = start(), kit.net(), kit.net()
+    optimizer = kit.optimizer(net)
+    for batch in Applying(kit.loader(3), lambda batch: (encoder(batch), batch)[1]):
+        kit.train(net, optimizer, batch)
+    assert run.outline() == steps("data forward forward backward optimizer", 3)
+
+
+def test_a_trainer_that_yields_is_no_loader(kit, start):
+    run, net = start(), kit.net()
+    optimizer = kit.optimizer(net)
+    list(Applying(kit.loader(3), lambda batch: kit.train(net, optimizer, batch)))
+    assert run.outline() == steps(STEP, 3)
 
 
 def test_the_wrappers_come_off(kit, start):

@@ -58,11 +58,11 @@ def test_a_critic_that_updates_five_times_in_each_turn(kit, start, has_loader):
 
 
 def test_several_models_on_each_batch(kit, start):
-    run, models = start(), [pair(kit) for _ in range(3)]
+    run, models = start(), [pair(kit) for _ in range(20)]
     for batch in kit.loader(4):
         for model in models:
             kit.train(*model, batch)
-    assert steps_and_calls(run) == (4, 12)
+    assert steps_and_calls(run) == (4, 80)
 
 
 def test_two_models_that_take_batches_in_turn(kit, start):
@@ -97,11 +97,11 @@ def test_one_optimizer_twice_in_a_turn(kit, start):
 
 def test_a_long_loop_is_never_a_part_of_a_step(kit, start):
     run, model, search = start(), pair(kit), pair(kit)
-    for _ in range(2):
-        for _ in range(20):
+    for turns in (20, 5):
+        for _ in range(turns):
             kit.train(*model, kit.tensor())
         kit.train(*search, kit.tensor())
-    assert steps_and_calls(run) == (42, 42)
+    assert steps_and_calls(run) == (27, 27)
 
 
 def test_folds_with_a_model_each(kit, start):
@@ -215,10 +215,7 @@ def test_a_loader_that_reads_ahead(kit, start, evaluates):
             time.sleep(PAUSE_S)
         if evaluates:
             kit.evaluate(model[0], ahead(kit.loader(3)))
-    report = run.report()
-    last_pause_ns = 0 if evaluates else PAUSE_S * 1e9  # Nothing shows that the last loop has ended.
-    report["steps"]["total_ns"] -= last_pause_ns
-    assert_pauses_are_outside(report, 15)
+    assert_pauses_are_outside(run.report(), 15)
 
 
 def test_a_fetch_at_the_end_of_each_turn(kit, start):
@@ -241,3 +238,38 @@ def test_the_step_in_which_a_waiting_job_is_started_has_no_earlier_time(kit, sta
     report = run.report()
     assert (report["steps"]["first"], report["steps"]["last"]) == (8, 11)
     assert_pauses_are_outside(report, 4)
+
+
+def test_two_loops_of_updates_after_each_rollout(kit, start):
+    run, policy, value = start(), pair(kit), pair(kit)
+    for _ in range(2):
+        with kit.without_gradients():
+            policy[0](kit.tensor())
+        time.sleep(PAUSE_S)
+        for _ in range(3):
+            kit.train(*policy, kit.tensor())
+        for _ in range(3):
+            kit.train(*value, kit.tensor())
+    assert_pauses_are_outside(run.report(), 12)
+
+
+def test_a_policy_that_acts_in_eval_mode_as_each_turn_begins(kit, start):
+    run, model = start(start_step=2), pair(kit)
+    for _ in range(4):
+        with kit.eval_mode(model[0]), kit.without_gradients():
+            model[0](kit.tensor())
+        kit.train(*model, kit.tensor())
+    assert run.outline() == [f"{n}: forward forward backward optimizer" for n in (2, 3)]
+
+
+def test_a_checkpoint_between_epochs_with_no_loader(kit, start, backend):
+    run, model = start(), pair(kit)
+    for _ in range(3):
+        for _ in range(4):
+            kit.train(*model, kit.tensor())
+        if backend == "mxnet":
+            model[0].save_parameters("saved")
+        else:
+            getattr(kit, backend).save(model[0].state_dict(), "saved")
+        time.sleep(PAUSE_S)
+    assert_pauses_are_outside(run.report(), 12)

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FunctionType
+from types import FunctionType, GeneratorType
 
 from xprof_tags._annotate.automatic import loaders
 from xprof_tags._annotate.automatic.tagger import Tagger
@@ -40,6 +40,7 @@ class _Framework:
         for replacement in hooks.replacements:
             self.loop.replace(*replacement)
         self.patch_new_classes()
+        self.loop.add(hooks.saves, wrappers.save)
         self.loop.add(hooks.graph_calls, wrappers.graph_call)
         only_if = wrappers.is_outermost if hooks.compiler_reads_layer_class else None
         self.loop.add(hooks.layer_calls, wrappers.layer_call, only_if)
@@ -56,16 +57,21 @@ class _Framework:
         wrappers, hooks = self.wrappers, self.wrappers.hooks
         self._searches += 1
         wrap_loader = functools.partial(wrappers.loader, watch_iterator=self._watch_iterator)
-        self.loop.add(loaders.with_overrides(hooks.loaders), wrap_loader)
-        self.loop.add(loaders.possible_wrappers(), wrap_loader)
+        self.loop.add(hooks.loaders, functools.partial(wrap_loader, is_wrapper=False))
+        others = (*loaders.with_overrides(hooks.loaders), *loaders.possible_wrappers())
+        self.loop.add(others, functools.partial(wrap_loader, is_wrapper=True))
         self.loop.add(loaders.with_overrides(hooks.fetches), wrappers.fetch)
         self.loop.add(loaders.dali_fetches(), wrappers.fetch)
 
-    def _watch_iterator(self, iterator: object) -> None:
-        """A loader may give an iterator of a class of its own, as one that prefetches does."""
+    def _watch_iterator(self, iterator: object) -> bool:
+        """Return whether a wrapper's iterator can be watched. A `map`, for one, can't."""
         owner = next((each for each in type(iterator).__mro__ if "__next__" in vars(each)), None)
-        if owner is not None and type(vars(owner)["__next__"]) is FunctionType:
-            self.loop.add([(owner, "__next__")], self.wrappers.fetch)
+        if owner is None or not type(iterator).__weakrefoffset__:
+            return False
+        if is_python := type(vars(owner)["__next__"]) is FunctionType:
+            wrap = functools.partial(self.wrappers.fetch, has_other_uses=True)
+            self.loop.add([(owner, "__next__")], wrap)
+        return is_python or owner is GeneratorType
 
     def _optimizer_was_made(self, optimizer: object) -> None:
         self._on_new_optimizer()

@@ -20,6 +20,8 @@ class Loader:
     evaluates: bool = False
     #: Whether its evaluation leaves gradients on, and shows only in that no backward pass follows.
     evaluates_with_gradients: bool = False
+    #: Whether it only looked like a wrapper of a loader, and is a trainer that yields.
+    runs_training: bool = False
     #: Whether every loop over it has shown its end, or None if there has been no such loop.
     shows_end: bool | None = None
 
@@ -29,6 +31,8 @@ class Pass:
     """One iterator over a loader."""
 
     loader: Loader = field(default_factory=Loader)
+    #: Whether it is from a subclass or a wrapper of the framework's loader.
+    is_wrapped: bool = False
     trains: bool = False
     evaluates: bool = False
     #: Whether a step has taken more batches from it than it has learned from.

@@ -102,6 +102,10 @@ class StepFinder:
             self._end_step()
         return self._step
 
+    def save(self, site: Site) -> None:
+        if self._loop.excludes(site):
+            self._move_to(site)
+
     # Fetches
 
     def start_workers(self, site: Site, batches: Pass) -> str:
@@ -210,8 +214,8 @@ class StepFinder:
             return batches.evaluates
         if step and step.has_gradients and self._has_work_left(step, layer, was_switched):
             return False
-        if was_switched:
-            return True
+        if was_switched:  # But a policy may be switched to eval mode to act, as each turn begins.
+            return not self._loop.begins_turn() or self._is_seldom_called(layer)
         if not self._updated_steps:  # A teacher is called once in a step, and a validation again.
             is_again = step is not None and layer in step.layers and not step.passes
             return is_again and step is not None and step.is_all_in_eval_mode and in_eval_mode

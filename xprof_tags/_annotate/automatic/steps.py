@@ -26,7 +26,7 @@ class StepReporter:
         #: Whether the next step is 0 again, and so may open a window that has closed.
         self.is_restarting = False
         self._script_reports = False
-        self._has_kept_one = False
+        self._has_kept_one = self._has_left_loop = False
         #: Whether a step has been recorded to its end.
         self._has_recorded_one = False
 
@@ -48,7 +48,8 @@ class StepReporter:
             if has_other_step or type(WINDOWS.paths.last_tag_step) is int:
                 self._note_that_script_reports()
                 if self._step is not None and self._step is window.step:
-                    self._step.discarded = False  # The tags have the same numbers.
+                    # The tags have the same numbers.
+                    self._step.discarded = self._step.ends_loop = False
         return self._script_reports
 
     def is_far_from_window(self) -> bool:
@@ -73,6 +74,7 @@ class StepReporter:
     def begin(self, *, after_whole_step: bool) -> None:
         if self.script_reports() or (window := self._window) is None:
             return
+        self._settle_end()
         if after_whole_step and self._step is not None:
             self._count(window)
             if self._step.joins:  # It has kept a number that the next one may have too.
@@ -83,7 +85,7 @@ class StepReporter:
         if self._step is not None:
             if self._step is counted:  # It began with the update before, while steps were counted.
                 self._step.true_start_ns = self._began_at
-            self._step.discarded = True  # also if the program exits now
+            self._step.discarded = self._step.ends_loop = True  # also if the program exits now
         self._after_step_begins()
 
     def keep(self) -> None:
@@ -105,12 +107,17 @@ class StepReporter:
                 self._step.true_start_ns = correction.start_ns
 
     def note_end_of_loop(self) -> None:
-        if self._step is not None and not self._script_reports:
-            self._step.ends_loop = True
+        self._has_left_loop = True
+
+    def _settle_end(self) -> None:
+        if self._step is not None:
+            self._step.ends_loop = self._has_left_loop
+        self._has_left_loop = False
 
     def end(self, *, is_whole: bool) -> None:
         if not self.script_reports() and (step := self._step) is not None:
             window = self._current_window()
+            self._settle_end()
             if is_whole:
                 self._count(window)
             WINDOWS.end_step(window, step, discard=step.discarded)

@@ -51,11 +51,14 @@ class Tagger:
 
     Attributes:
         current_call: The outermost call that the training thread is in, or None.
+        wrapper_fetch: The fetch from a loader's wrapper that it is in, or None. That isn't the
+            current call, because a wrapper may run a model, which then ends the fetch.
     """
 
     def __init__(self, router: RangeSource) -> None:
         self._router = router
         self.current_call: Call | None = _OFF
+        self.wrapper_fetch: Call | None = None
         self.is_on = False
         self.steps = StepReporter(router.follow_window)
         #: The thread that is followed, and its id once it has run a backward pass or an update.
@@ -83,8 +86,9 @@ class Tagger:
 
     def turn_off(self) -> None:
         call, self.current_call, self.is_on = self.current_call, _OFF, False
-        if call is not None:
-            closing.close_if_open(call)
+        for each in filter(None, (call, self.wrapper_fetch)):
+            closing.close_if_open(each)
+        self.wrapper_fetch = None
         self._end_evaluation_loop()
         if WINDOWS.sessions.current is not None:
             WINDOWS.sessions.current.set_repeat_check(None)
@@ -120,10 +124,15 @@ class Tagger:
         if self.current_call is COUNTING:
             self.current_call = None
 
-    def add_iterator(self, iterator: object, loader: object, ends_with_loop: bool) -> None:
-        self.leave_iterator(iterator)  # A loader may use the same one again.
-        batches = Pass(self._record_of_loader(loader), ends_with_loop=ends_with_loop)
-        self._passes.put(iterator, batches)
+    def add_iterator(
+        self, iterator: object, loader: object, ends_with_loop: bool, is_wrapper: bool
+    ) -> None:
+        # An iterator that is known is the framework's own, unless a wrapper uses it again.
+        known = self._passes.get(iterator)
+        is_wrapped = is_wrapper and (known is None or known.is_wrapped)
+        self.leave_iterator(iterator)
+        record = self._record_of_loader(loader)
+        self._passes.put(iterator, Pass(record, is_wrapped, ends_with_loop=ends_with_loop))
 
     def leave_iterator(self, iterator: object) -> None:
         if (batches := self._passes.get(iterator)) is not None:
@@ -141,23 +150,45 @@ class Tagger:
 
     # Calls. Each `begin` method makes `call` the current one, unless it is to be ignored.
 
+    def _take(self, call: Call, *, trains: bool) -> Site:
+        """Make a call other than a fetch the current one, and return where it is."""
+        if (fetch := self.wrapper_fetch) is not None and fetch.batches is not None:
+            fetch.batches.loader.runs_training |= trains
+            self.end(fetch, None)
+        self.current_call, call.site = call, self._sites.here()
+        return call.site
+
     def begin_fetch(self, call: Call, hooks: LoopHooks, iterator: object) -> None:
         if self.current_call is not None or not self._is_followed(trains=False):
             return
-        self.current_call, site = call, self._sites.here()
         batches = self._passes.get(iterator)
         if batches is None or not batches.is_under_way:  # An iterator may be reset and used again.
             loader = self._record_of_loader(iterator) if batches is None else batches.loader
-            batches = self._passes.put(iterator, Pass(loader, ends_with_loop=False))
-        call.batches, batches.is_in_loop = batches, site.for_loop is not None
+            is_wrapped = batches is not None and batches.is_wrapped
+            batches = self._passes.put(iterator, Pass(loader, is_wrapped, ends_with_loop=False))
+        if self.wrapper_fetch is not None or batches.loader.runs_training:
+            self.current_call = None if batches.is_wrapped else call  # It gets no range.
+            return
+        site = self._sites.here()
+        self.current_call, call.batches, batches.is_in_loop = call, batches, bool(site.for_loop)
         gradients_off = not batches.trains and hooks.has_disabled_gradients()
         self._open(call, self._finder.fetch(site, batches, gradients_off=gradients_off))
+        if batches.is_wrapped and self.current_call is call:
+            self.current_call, self.wrapper_fetch = None, call
+
+    def begin_fetch_if_known(self, call: Call, hooks: LoopHooks, iterator: object) -> None:
+        if self._passes.get(iterator) is not None:
+            self.begin_fetch(call, hooks, iterator)
 
     def begin_starting_workers(self, call: Call, hooks: LoopHooks, loader: object) -> None:
-        if self.current_call is None and self._is_followed(trains=False):
+        if self.current_call is self.wrapper_fetch is None and self._is_followed(trains=False):
             self.current_call = call
             batches = Pass(self._record_of_loader(loader), is_under_way=False)
             self._open(call, self._finder.start_workers(self._sites.here(), batches))
+
+    def note_save(self) -> None:
+        if self.current_call is None and self._thread is threading.current_thread():
+            self._finder.save(self._sites.here())
 
     def begin_layer_call(self, call: Call, hooks: LoopHooks, layer: object) -> None:
         if self._layers.get(layer) is None and not hooks.has_parameters(layer):
@@ -174,17 +205,16 @@ class Tagger:
         if kind in ("forward", "inference"):
             self._begin_forward(call, args[0], kind == "forward", kind == "inference")
         elif kind is not None and self._is_followed(trains=True):
-            self.current_call, call.site = call, self._sites.here()
+            site = self._take(call, trains=True)
             call.optimizers = [] if kind == "iteration" else None
-            self._open(call, self._finder.iteration(call.site, self._record_of_layer(args[0])))
+            self._open(call, self._finder.iteration(site, self._record_of_layer(args[0])))
 
     def _begin_forward(
         self, call: Call, layer: object, has_gradients: bool, in_eval_mode: bool
     ) -> None:
         if self._is_followed(trains=False):
-            self.current_call, call.site = call, self._sites.here()
             name = self._finder.layer_call(
-                call.site,
+                self._take(call, trains=False),
                 self._record_of_layer(layer),
                 has_gradients=has_gradients,
                 in_eval_mode=in_eval_mode,
@@ -199,17 +229,16 @@ class Tagger:
 
     def begin_backward(self, call: Call, hooks: LoopHooks) -> None:
         if not hooks.is_building_graph() and self._is_followed(trains=True):
-            self.current_call, call.site = call, self._sites.here()
-            self._open(call, self._finder.backward(call.site))
+            self._open(call, self._finder.backward(self._take(call, trains=True)))
 
     def begin_update(
         self, call: Call, hooks: LoopHooks, candidates: Iterable[object], has_closure: bool
     ) -> None:
         if not hooks.is_building_graph() and self._is_followed(trains=True):
-            self.current_call, call.optimizers = call, self._optimizers_among(candidates)
-            call.site, call.has_closure = self._sites.here(), has_closure
+            site = self._take(call, trains=True)
+            call.optimizers, call.has_closure = self._optimizers_among(candidates), has_closure
             if not has_closure:  # Otherwise, the range opens when the closure has returned.
-                self._open(call, self._finder.update(call.site))
+                self._open(call, self._finder.update(site))
 
     def begin_counted_update(self, call: Call, hooks: LoopHooks) -> None:
         if self._is_followed(trains=True):
@@ -241,6 +270,8 @@ class Tagger:
         return self._finder.optimizers.of_any(candidates)
 
     def end(self, call: Call, error: BaseException | None) -> None:
+        if call is self.wrapper_fetch:
+            self.wrapper_fetch = None
         if call.has_range:
             self._close(call, error)
         if call.is_only_counted:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from xprof_tags._annotate.automatic.call_sites import Loop, Site
 from xprof_tags._annotate.automatic.records import Optimizer
 
-#: A loop with more updates than this is a training loop, whatever is updated around it.
+#: A loop that repeats an update more often is a training loop, whatever is updated around it.
 _MOST_UPDATES_IN_A_STEP = 16
 _ALL_LOOPS = 1_000_000
 
@@ -67,8 +67,15 @@ class TrainingLoop:
         self._same_turns_since_update = min(self._same_turns_since_update, same)
         now, self._workers_started_at = self._workers_started_at or time.perf_counter_ns(), None
         self._turn_starts[same:] = [now] * len(self._turned)
-        is_outside = self._loop is not None and self._loop not in site.loops
+        is_outside = self.excludes(site)
         self.is_outside, self.was_just_left = is_outside, is_outside and not self.is_outside
+
+    def excludes(self, site: Site) -> bool:
+        return self._loop is not None and self._loop not in site.loops
+
+    def begins_turn(self) -> bool:
+        """Whether this is a turn's first call, and is in no other loop."""
+        return self._turned[-1:] == [self._loop]
 
     def has_turned(self) -> bool:
         return self._loop is None or self._loop in self._turned
@@ -110,8 +117,8 @@ class TrainingLoop:
         loops, _ = self._end_update(site)
         if self._recent:
             step = self._recent[-1]
+            step.updates += has_gradients and step.optimizers.issuperset(optimizers)
             step.optimizers.update(optimizers)
-            step.updates += has_gradients
             if loops and step.updates > _MOST_UPDATES_IN_A_STEP:
                 self._loop, loops[-1].is_inner = loops[-1], False
 
@@ -132,9 +139,7 @@ class TrainingLoop:
         if loop is previous and loop in self._turned_at_step:
             _mark_as_inner(self._turned_at_step[self._turned_at_step.index(loop) + 1 :])
         if loop is previous and has_batch and not loop.fetches:
-            return (
-                Correction()
-            )  # The loop goes over a batch several times, which was fetched for it.
+            return Correction()  # The loop goes over one batch, which was fetched for it.
         starts = self._turn_starts_at_backward or self._turn_starts
         began_in_loop = loop is previous and loop in self._turned_at_step
         return Correction(0, None if began_in_loop or depth >= len(starts) else starts[depth])
@@ -159,6 +164,8 @@ class TrainingLoop:
         is_another_model = bool(step.optimizers) and last.optimizers.isdisjoint(step.optimizers)
         if previous in loops[step.same_turns :]:  # It has turned, so it must be a loop over models.
             is_another_model &= step.site is last.site and not has_batch
+        else:  # One loop after another is two stages of training, as with PPO's two networks.
+            is_another_model &= outer in (own, previous)
         if not (is_another_model or outer is own is previous):
             return 0
         depth, parts = loops.index(outer) + 1, []
@@ -169,6 +176,8 @@ class TrainingLoop:
         inner = [loop for loop in (own, previous) if loop is not None and loop is not outer]
         updates = 1 + sum(part.updates for part in parts)
         if updates > _MOST_UPDATES_IN_A_STEP or any(loop.is_inner is False for loop in inner):
+            for loop in inner:  # Its shorter rounds must be cut in the same way.
+                loop.is_inner = False
             return 0
         _mark_as_inner(
             [*inner, *(each for each in self._turned_at_step if each not in loops[:depth])]

@@ -54,11 +54,11 @@ class Wrappers:
                 tell(begin, call, hooks, *details)
                 result = function(*args, **kwargs)
             except BaseException as error:
-                if tagger.current_call is call:
+                if tagger.current_call is call or tagger.wrapper_fetch is call:
                     tagger.current_call = None
                     tell(tagger.end, call, error)
                 raise
-            if tagger.current_call is call:
+            if tagger.current_call is call or tagger.wrapper_fetch is call:
                 tagger.current_call = None
                 if call.has_range or call.optimizers is not None or call.batches is not None:
                     tell(tagger.end, call, None)
@@ -108,18 +108,32 @@ class Wrappers:
 
         return self._hide(run_graph)
 
-    def fetch(self, original: Function) -> Function:
+    def save(self, original: Function) -> Function:
+        tagger, tell = self.tagger, self._tell
+
+        def save(*args: Any, **kwargs: Any) -> Any:
+            if not compile_guard.compiling():
+                tell(tagger.note_save)
+            return original(*args, **kwargs)
+
+        return self._hide(save)
+
+    def fetch(self, original: Function, *, has_other_uses: bool = False) -> Function:
+        """With `has_other_uses`, only the iterators that a loader has returned give batches."""
         tagger, observe = self.tagger, self._observe
+        begin = tagger.begin_fetch_if_known if has_other_uses else tagger.begin_fetch
 
         def fetch_batch(*args: Any, **kwargs: Any) -> Any:
             if compile_guard.compiling() or tagger.current_call is not None:
                 return original(*args, **kwargs)
-            return observe(tagger.begin_fetch, args[:1], original, args, kwargs)
+            return observe(begin, args[:1], original, args, kwargs)
 
         return self._hide(fetch_batch)
 
-    def loader(self, original: Function, watch_iterator: Callable[[object], None]) -> Function:
-        """`original` is the `__iter__` of a loader, or of a class that may wrap one."""
+    def loader(
+        self, original: Function, watch_iterator: Callable[[object], bool], *, is_wrapper: bool
+    ) -> Function:
+        """`original` is an `__iter__`. `is_wrapper` says that it isn't the framework's own."""
         tagger, observe, tell, hooks = self.tagger, self._observe, self._tell, self.hooks
         classes = tuple(owner for owner, _ in hooks.loaders if isinstance(owner, type))
         is_generator = inspect.isgeneratorfunction(original)
@@ -137,14 +151,15 @@ class Wrappers:
                 )
             else:
                 iterator = original(loader)
-            tell(watch_iterator, iterator)
+            if is_wrapper and not tell(watch_iterator, iterator):
+                return iterator  # Only the fetches inside it can be seen.
             # A generator's `__next__` can't be wrapped. An iterator that is kept doesn't show when
             # a loop leaves it, and a `for` statement can't tell if another stands in for it.
             is_kept = iterator is loader or tell(hooks.keeps_iterator, inner)
             needs_stand_in = type(iterator) is GeneratorType or (
                 is_kept and self._is_at(_GET_ITER, sys._getframe().f_back)
             )
-            tell(tagger.add_iterator, iterator, loader, not is_kept or needs_stand_in)
+            tell(tagger.add_iterator, iterator, loader, not is_kept or needs_stand_in, is_wrapper)
             return self._stand_in_for(iterator) if needs_stand_in else iterator
 
         return self._hide(iterate)
