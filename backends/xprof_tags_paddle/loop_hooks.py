@@ -33,7 +33,8 @@ class PaddleLoopHooks(LoopHooks):
             (paddle, "grad"),
         ]
         self.saves = [(paddle, "save"), (paddle.static, "save")]
-        self.optimizer_classes = [paddle.optimizer.Optimizer]
+        # Paddle keeps an instance of the base class itself, which is no sign of training.
+        self.optimizer_classes = paddle.optimizer.Optimizer.__subclasses__()
         self.optimizer_constructors = [
             (paddle.optimizer.Optimizer, "__init__"),
             (paddle.optimizer.AdamW, "__init__"),  # It doesn't call its base class's.

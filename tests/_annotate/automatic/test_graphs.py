@@ -69,3 +69,8 @@ def test_mxnets_module(start):
     assert [calls[tag] for tag in ("forward", "backward", "optimizer")] == [20] * 3
     assert (report["steps"]["count"], report["findings"][0]["id"]) == (20, "data-bound")
     assert "evaluate" in calls
+
+
+@pytest.mark.paddle
+def test_inference_with_a_profiler_that_is_made_after_paddles_import():
+    assert printed_outline("auto/paddle_inference") == steps("data forward", 3)

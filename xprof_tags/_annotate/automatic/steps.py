@@ -57,9 +57,20 @@ class StepReporter:
         window = self._window
         if window is None or self._script_reports or window.state is not State.WAITING:
             return False
-        start = window.settings.start_step
-        is_near = isinstance(start, int) and self._number >= start - _STEPS_TO_LEARN_FROM
-        return not (is_near or self._number < _STEPS_TO_LEARN_FROM or window.capture is not None)
+        for bound in (window.settings.start_step, window.settings.stop_step):
+            if isinstance(bound, int) and self._number >= bound - _STEPS_TO_LEARN_FROM:
+                return False
+        return self._number >= _STEPS_TO_LEARN_FROM and window.capture is None
+
+    def count_step(self) -> None:
+        """A step has ended far from the window, which needs to hear of it only to take requests."""
+        if self._window is None or self._window.takes_requests:
+            self.begin(after_whole_step=True)
+            return
+        if self._step is not None:
+            self.end(is_whole=False)
+        self._window.last_step = self._number
+        self._number += 1
 
     def leave_to_script(self, window: Window) -> None:
         """The script is about to report a step. The calls so far only led up to it."""

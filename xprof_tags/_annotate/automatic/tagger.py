@@ -298,7 +298,7 @@ class Tagger:
 
     def _count_update(self) -> None:
         self._finder.forget_step()
-        self.steps.begin(after_whole_step=True)
+        self.steps.count_step()
         if self.current_call is None and self._can_only_count():
             self.current_call = COUNTING
 
