@@ -28,7 +28,8 @@ class MXNetLoopHooks(LoopHooks):
             (mxnet.autograd, "backward"),
             (mxnet.autograd, "grad"),
         ]
-        self.saves = [(gluon.Block, "save_parameters"), (mxnet.nd, "save")]
+        name = "save_parameters"
+        self.saves = [(mxnet.nd, "save"), *((each, name) for each in blocks if name in vars(each))]
         self.optimizer_classes = [gluon.Trainer]
         self.optimizer_constructors = [(gluon.Trainer, "__init__")]
         if hasattr(mxnet, "module"):

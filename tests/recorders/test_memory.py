@@ -1,6 +1,7 @@
 """Memory readings, and the exception that ends a run."""
 
 import contextlib
+import mmap
 import sys
 
 import numpy as np
@@ -16,7 +17,9 @@ def test_without_a_gpu_it_is_the_resident_memory():
     with profiler_on(memory=True) as prof:
         for _ in prof.steps(range(2)):
             with prof.range("allocate"):
-                array = np.ones(64 * MB, np.uint8)
+                # malloc might reuse memory that an earlier test has left resident.
+                array = np.frombuffer(mmap.mmap(-1, 64 * MB, mmap.MAP_PRIVATE), np.uint8)
+                array[:] = 1
             with prof.range("free"):
                 del array
     net = measured("memory_net_bytes")

@@ -18,6 +18,8 @@ from typing import Any
 from xprof_tags._base import pickling
 
 Function = Callable[..., Any]
+#: What a traceback shows for a wrapper.
+FILE_NAME = "<wrapper>"
 _numbers = itertools.count()
 
 
@@ -37,7 +39,7 @@ def as_function(wrapper: Function, original: Function) -> Function:
     is_generator = inspect.isgeneratorfunction(original)
     chosen = wait if inspect.iscoroutinefunction(original) else iterate if is_generator else call
     name = getattr(original, "__qualname__", chosen.__name__)
-    chosen.__code__ = chosen.__code__.replace(co_filename="<wrapper>", co_name=name)
+    chosen.__code__ = chosen.__code__.replace(co_filename=FILE_NAME, co_name=name)
     function: Any = functools.update_wrapper(with_globals_of(original, chosen), original)
     with suppress(ValueError):  # `getfullargspec` reads this, and doesn't follow `__wrapped__`.
         function.__signature__ = inspect.signature(original)

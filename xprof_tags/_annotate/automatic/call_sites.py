@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import inspect
 import opcode
-import os
 import sys
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
 from xprof_tags._annotate.automatic import control_flow
+from xprof_tags._base import disguises
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _FOR_ITER = opcode.opmap["FOR_ITER"]
 #: A program that keeps making code, or recurses to ever new depths, would fill the memory.
 _MOST_SITES = 4096
@@ -100,7 +99,7 @@ class Sites:
     def _make_site(self, frame: FrameType | None) -> Site:
         frames: list[Frame] = []
         while frame is not None:
-            if not frame.f_code.co_filename.startswith(_PACKAGE):
+            if not _is_ours(frame):
                 frames.insert(0, (frame.f_code, frame.f_lasti))
             frame = frame.f_back
         loops = []
@@ -109,3 +108,9 @@ class Sites:
                 callers = tuple((id(each), at) for each, at in frames[:level])
                 loops.append(self._loops.setdefault((callers, id(code), head), Loop(level, head)))
         return Site(frames, loops)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    """A disguised wrapper has the globals of the function that it wraps."""
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith("xprof_tags") or frame.f_code.co_filename == disguises.FILE_NAME
