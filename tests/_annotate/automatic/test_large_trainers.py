@@ -1,4 +1,4 @@
-"""The libraries that shard a model or its optimizer, unedited under `run --auto`."""
+"""Jobs of several processes, and the libraries that shard them, unedited under `run --auto`."""
 
 import socket
 import sys
@@ -37,3 +37,11 @@ def test_paddles_sharding():
     report = report_of(*launch, JOBS / "auto/paddle_sharding.py")
     assert [rank["steps"]["count"] for rank in report["ranks"]] == [4, 4]
     assert counts(report, rank=0) == {"forward": 4, "backward": 4, "optimizer": 4}
+
+
+@pytest.mark.torch
+def test_an_evaluation_script_that_the_job_starts_adds_no_steps():
+    report = report_of(JOBS / "auto/starts_evaluation.py")
+    assert [rank["steps"]["count"] for rank in report["ranks"]] == [5]
+    assert counts(report, worker=False) == {"forward": 5, "backward": 5, "optimizer": 5}
+    assert counts(report, worker=True) == {"forward": 30}
