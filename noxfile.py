@@ -157,7 +157,10 @@ def framework_session(build):
         cuda = build.endswith("-cuda")
         env["XPROF_TAGS_TEST_REQUIRE"] = f"{backend},nsys" + ",hooks" * cuda
         marks = "contract or gpu" if cuda else f"contract or {backend}"
-        session.run("pytest", "-q", "-m", marks, *session.posargs, env=env)
+        # The CUDA build of the same release runs the rest of the contract.
+        folders = ["tests/backends", "tests/integrations", "tests/_annotate", "tests/analysis"]
+        chosen = session.posargs or folders * (build == "mxnet2")
+        session.run("pytest", "-q", "-m", marks, *chosen, env=env)
 
 
 for _build in BUILDS:
