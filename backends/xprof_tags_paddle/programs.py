@@ -56,11 +56,12 @@ def _kind_of_function(function: Any) -> str | None:
     names: set[str] = set()
     waiting = [function.dygraph_function]
     while waiting:
-        code = inspect.unwrap(getattr(each := waiting.pop(), "__func__", each))
-        if type(code) is FunctionType and not code.__module__.startswith("paddle."):
-            for name in set(code.__code__.co_names) - names:
+        method = waiting.pop()
+        plain = inspect.unwrap(getattr(method, "__func__", method))
+        if type(plain) is FunctionType and not plain.__module__.startswith("paddle."):
+            for name in set(plain.__code__.co_names) - names:
                 names.add(name)
-                helpers = (code.__globals__.get(name), inspect.getattr_static(owner, name, None))
+                helpers = (plain.__globals__.get(name), inspect.getattr_static(owner, name, None))
                 waiting += [helper for helper in helpers if type(helper) is FunctionType]
     if "backward" not in names:
         return None

@@ -8,9 +8,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from xprof_tags._annotate import class_patches
+from xprof_tags._annotate.functions import Function as Function
 from xprof_tags._base import log, patching
-
-Function = Callable[..., Any]
 
 #: The set that last wrapped each method of a trainer, by the object's id and the method's name.
 _wrapped_by: weakref.WeakValueDictionary[tuple[int, str], Patches] = weakref.WeakValueDictionary()

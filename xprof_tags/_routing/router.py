@@ -79,11 +79,8 @@ class Router:
         if self.paths.follows_tags and number is not self.paths.last_tag_step:
             self._move_window_for_tag(number)
         self.ensure_session()
-        cache, session, (low, high) = (
-            self.paths.step_tags,
-            self.paths.session,
-            self.paths.tag_bounds,
-        )
+        cache, session = self.paths.step_tags, self.paths.session
+        low, high = self.paths.tag_bounds
         if session is None or not low <= number < high:
             return self.idle_range(name, color)
         key = key_for(name, color)

@@ -317,8 +317,11 @@ class Session:
     def _wait_for_last_kernels(self) -> None:
         backend = self.emitters.backend
         # After a failure, the device may be stuck in a collective that will never finish.
+        if self._in_worker or self._has_failed:
+            return
+        is_in_use = device.is_in_use(backend)
         has_sampled = self._step_count > waits.FIRST_STEP and self._needs_waits()
-        if self._in_worker or self._has_failed or not (has_sampled or device.is_in_use(backend)):
+        if not (is_in_use or has_sampled):
             return
         if self.is_exiting:  # The program may have caught its exception, and then called exit.
             if device.wait_briefly(backend) or self.failures.has_seen_one():
@@ -328,9 +331,7 @@ class Session:
         if has_sampled:
             self._wait_and_note()  # It shows when the last steps' work ended.
         # Such a backend's wait may raise the program's own errors, so only a tool is worth it.
-        if (not backend.deferred_errors or environment.tool_attached()) and device.is_in_use(
-            backend
-        ):
+        if is_in_use and (not backend.deferred_errors or environment.tool_attached()):
             device.wait(backend, "the window's last kernels may be missing")
 
     def _open_ranges(self) -> list[OpenRange]:

@@ -10,7 +10,7 @@ This module turns it on and off as the window changes. The others are imported o
 | `records`      | what is known of the loop's loaders, layers and optimizers        |
 | `loaders`      | finds the subclasses and wrappers of the frameworks' loaders      |
 | `call_sites`   | says where in the program a call is, by way of `control_flow`     |
-| `training_loop`| finds which loop is the training loop, and when it turns          |
+| `training_loop`| finds which loop is the training loop, and when a turn begins     |
 | `step_finder`  | decides, from the order of the calls, what each is a part of      |
 | `steps`        | reports the steps to the window, unless the script does           |
 | `phases`       | opens the ranges, unless the script has its own                   |

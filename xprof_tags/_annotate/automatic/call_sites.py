@@ -26,8 +26,9 @@ Frame = tuple[CodeType, int]
 class Loop:
     """A `for` or `while` statement, reached through one chain of calls."""
 
-    #: The position of its function in that chain, and of its first instruction in the function.
+    #: The position of its function in that chain.
     level: int
+    #: The position of its first instruction in that function.
     head: int
     #: Whether its turns are parts of a step. It is None until that is known.
     is_inner: bool | None = None
@@ -52,13 +53,10 @@ class Site:
                 self.for_loop = next((each for each in loops[::-1] if each.level == level), None)
                 break
 
-    def loops_shared_with(self, other: Site) -> list[Loop]:
-        return [loop for loop in self.loops if loop in other.loops]
-
     def count_same_turns(self, previous: Site) -> int:
         """How many of the loops, from the outermost, are still in the turn of `previous`."""
         if (count := self._same_turns.get(previous)) is None:
-            shared = self.loops_shared_with(previous)
+            shared = [loop for loop in self.loops if loop in previous.loops]
             count = len(shared) - bool(shared and not self._can_follow(previous, shared[-1]))
             self._same_turns[previous] = count
         return count

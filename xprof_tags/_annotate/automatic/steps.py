@@ -63,7 +63,7 @@ class StepReporter:
         return self._number >= _STEPS_TO_LEARN_FROM and window.capture is None
 
     def count_step(self) -> None:
-        """A step has ended far from the window, which needs to hear of it only to take requests."""
+        """Count a step far from the window. Only a window that takes requests is given the step."""
         if self._window is None or self._window.takes_requests:
             self.begin(after_whole_step=True)
             return
@@ -88,7 +88,7 @@ class StepReporter:
         self._settle_end()
         if after_whole_step and self._step is not None:
             self._count(window)
-            if self._step.joins:  # It has kept a number that the next one may have too.
+            if self._step.joins:  # The count went back, so the next step may get its number.
                 WINDOWS.end_step(window, self._step)
         self.is_restarting, self._began_at = False, time.perf_counter_ns()
         # `from_tag` leaves the script's `profile_tag` free to move the window.

@@ -29,7 +29,7 @@ class Call(Phase):
     optimizers: list[Optimizer] | None = None
     #: Where it was called, unless it is a fetch.
     site: Site | None = None
-    #: An update with a closure takes its place in the step at its end.
+    #: The finder hears of an update with a closure only at its end, after the closure's calls.
     has_closure = False
 
 
@@ -150,7 +150,7 @@ class Tagger:
 
     # Calls. Each `begin` method makes `call` the current one, unless it is to be ignored.
 
-    def _take(self, call: Call, *, trains: bool) -> Site:
+    def _make_current(self, call: Call, *, trains: bool) -> Site:
         """Make a call other than a fetch the current one, and return where it is."""
         if (fetch := self.wrapper_fetch) is not None and fetch.batches is not None:
             fetch.batches.loader.runs_training |= trains
@@ -181,7 +181,8 @@ class Tagger:
             self.begin_fetch(call, hooks, iterator)
 
     def begin_starting_workers(self, call: Call, hooks: LoopHooks, loader: object) -> None:
-        if self.current_call is self.wrapper_fetch is None and self._is_followed(trains=False):
+        is_outermost = self.current_call is None and self.wrapper_fetch is None
+        if is_outermost and self._is_followed(trains=False):
             self.current_call = call
             batches = Pass(self._record_of_loader(loader), is_under_way=False)
             self._open(call, self._finder.start_workers(self._sites.here(), batches))
@@ -205,7 +206,7 @@ class Tagger:
         if kind in ("forward", "inference"):
             self._begin_forward(call, args[0], kind == "forward", kind == "inference")
         elif kind is not None and self._is_followed(trains=True):
-            site = self._take(call, trains=True)
+            site = self._make_current(call, trains=True)
             call.optimizers = [] if kind == "iteration" else None
             self._open(call, self._finder.iteration(site, self._record_of_layer(args[0])))
 
@@ -214,7 +215,7 @@ class Tagger:
     ) -> None:
         if self._is_followed(trains=False):
             name = self._finder.layer_call(
-                self._take(call, trains=False),
+                self._make_current(call, trains=False),
                 self._record_of_layer(layer),
                 has_gradients=has_gradients,
                 in_eval_mode=in_eval_mode,
@@ -229,13 +230,13 @@ class Tagger:
 
     def begin_backward(self, call: Call, hooks: LoopHooks) -> None:
         if not hooks.is_building_graph() and self._is_followed(trains=True):
-            self._open(call, self._finder.backward(self._take(call, trains=True)))
+            self._open(call, self._finder.backward(self._make_current(call, trains=True)))
 
     def begin_update(
         self, call: Call, hooks: LoopHooks, candidates: Iterable[object], has_closure: bool
     ) -> None:
         if not hooks.is_building_graph() and self._is_followed(trains=True):
-            site = self._take(call, trains=True)
+            site = self._make_current(call, trains=True)
             call.optimizers, call.has_closure = self._optimizers_among(candidates), has_closure
             if not has_closure:  # Otherwise, the range opens when the closure has returned.
                 self._open(call, self._finder.update(site))

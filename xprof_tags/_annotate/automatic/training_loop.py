@@ -18,6 +18,7 @@ from xprof_tags._annotate.automatic.records import Optimizer
 
 #: A loop that repeats an update more often is a training loop, whatever is updated around it.
 _MOST_UPDATES_IN_A_STEP = 16
+#: More loops than any call is in. As a count of those that haven't turned, it means all of them.
 _ALL_LOOPS = 1_000_000
 
 
@@ -135,20 +136,19 @@ class TrainingLoop:
         self._recent.append(step)
         if (loop := self._loop) is None or joins:
             return Correction(joins)
-        depth = loops.index(loop)
-        if loop is previous and loop in self._turned_at_step:
+        if loop is previous and loop in self._turned_at_step:  # The step began with a turn.
             _mark_as_inner(self._turned_at_step[self._turned_at_step.index(loop) + 1 :])
+            return Correction()
         if loop is previous and has_batch and not loop.fetches:
             return Correction()  # The loop goes over one batch, which was fetched for it.
-        starts = self._turn_starts_at_backward or self._turn_starts
-        began_in_loop = loop is previous and loop in self._turned_at_step
-        return Correction(0, None if began_in_loop or depth >= len(starts) else starts[depth])
+        starts, depth = self._turn_starts_at_backward or self._turn_starts, loops.index(loop)
+        return Correction(start_ns=starts[depth] if depth < len(starts) else None)
 
     def _end_update(self, site: Site) -> tuple[list[Loop], int]:
         """Return the loops around an update and its passes, and how many loops haven't turned."""
         loops = site.loops
-        for other in (self._forward, self._backward):
-            loops = loops if other is None else [loop for loop in loops if loop in other.loops]
+        for other in filter(None, (self._forward, self._backward)):
+            loops = [loop for loop in loops if loop in other.loops]
         same_turns, self._same_turns_since_update = self._same_turns_since_update, _ALL_LOOPS
         self._forward = self._backward = None
         return loops, same_turns
@@ -166,7 +166,8 @@ class TrainingLoop:
             is_another_model &= step.site is last.site and not has_batch
         else:  # One loop after another is two stages of training, as with PPO's two networks.
             is_another_model &= outer in (own, previous)
-        if not (is_another_model or outer is own is previous):
+        is_same_turn = own is previous and own is outer
+        if not (is_another_model or is_same_turn):
             return 0
         depth, parts = loops.index(outer) + 1, []
         for earlier in reversed(self._recent):

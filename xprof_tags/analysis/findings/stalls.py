@@ -70,15 +70,14 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
                 + slow_steps.mention_busy_machine(rank, series.is_stall)
             )
     untagged_ns, worst = rank.times.untagged_ns[steady], found[0]
-    is_untagged = bool(untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns)
-    yield Problem(
-        suspicions[0] + share,
-        " Also, ".join(sentences) + gain(share, "the mean step"),
+    advice = (
         "The usual causes are logging, checkpoints, garbage collection, recompiling and a loader "
         "that starts or falls behind. Do such work less often, or in the background."
-        + _MAY_BE_BETWEEN_ROUNDS
-        * (found[0].period is not None and is_untagged),
     )
+    if worst.period is not None and untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns:
+        advice += _MAY_BE_BETWEEN_ROUNDS
+    evidence = " Also, ".join(sentences) + gain(share, "the mean step")
+    yield Problem(suspicions[0] + share, evidence, advice)
 
 
 def _split_by_cause(rank: Rank, extra_ns: Ints) -> list[Mask]:

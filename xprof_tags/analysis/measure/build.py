@@ -76,7 +76,7 @@ def _identify(processes: list[Process]) -> dict[int, tuple[int, str]]:
     """Return each main process's number and label by its id, in the order of the report."""
 
     def order(each: Process) -> tuple[object, ...]:
-        """Of one rank's processes, such as a job and its evaluation script, the busiest leads."""
+        """Of the processes that state the same rank, the busiest comes first."""
         step_ns = int((each.steps.end - each.steps.start).sum())
         return not each.has_rank, each.rank, each.worker, -step_ns, not len(each.kernels), each.span
 

@@ -1,4 +1,4 @@
-"""Device time: each tag's time on the GPU's clock, from a kernel trace or from events."""
+"""Device time: each tag's time on the GPU's clock, from a kernel trace, events or waits."""
 
 from __future__ import annotations
 

@@ -108,7 +108,7 @@ class Steps(EventTable):
     gap_end: Ints
     #: 1 if the recording ends after it.
     is_last: Ints
-    #: 1 if it ran on until the window closed, and was shortened to its work.
+    #: 1 if it was the last of a window or a loop, ran on, and was shortened to its work.
     was_shortened: Ints
 
     @classmethod

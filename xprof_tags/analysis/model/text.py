@@ -52,7 +52,7 @@ def join(items: list[str], word: str = "and") -> str:
 def listed(items: Iterable[object], limit: int = 10) -> str:
     """List the first few distinct items, as in `a, b, ...`."""
     distinct = list(dict.fromkeys(map(str, items)))
-    return ", ".join(distinct[:limit]) + ", ..." * (len(distinct) > limit)
+    return ", ".join(distinct[:limit]) + (", ..." if len(distinct) > limit else "")
 
 
 def ordinal(number: int) -> str:

@@ -7,7 +7,7 @@ from xprof_tags.analysis.prepare import (
     backward,
     checks,
     edges,
-    helpers,
+    evaluation_scripts,
     nesting,
     numbered,
     passes,
@@ -22,7 +22,7 @@ def prepare(trace: Trace, chosen: StepSelection) -> None:
     """Change the trace in place, because a million ranges take 56 MB."""
     for process in trace.processes:
         edges.clip_to_windows(process)
-    helpers.turn_into_workers(trace)
+    evaluation_scripts.turn_into_workers(trace)
     checks.check(trace)
     for process in trace.processes:
         edges.drop_empty_fetches(process)

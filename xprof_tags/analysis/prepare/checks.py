@@ -66,7 +66,7 @@ def _lost_kernels(process: Process) -> Iterator[str]:
         is_at_the_end = process.lost_launches.min() > process.kernels.host_time.max(initial=0)
         if is_at_the_end and not process.has_faulty_kernels:
             return
-        consequence = f" {_WITHHELD}" * process.has_faulty_kernels
+        consequence = f" {_WITHHELD}" if process.has_faulty_kernels else ""
         launches = f"{lost:,} of {lost + found:,} launches"
         yield f"{launches} have no kernel in the trace.{consequence}{reason}"
     elif reason and len(process.ranges) and not process.worker:

@@ -27,7 +27,7 @@ def clip_to_windows(process: Process) -> None:
     process.lost_launches = lost[intervals.contain(start, end, lost)]
 
 
-def marks_of_steps(process: Process, name: str, *, times: bool = False) -> Ints:
+def _marks_of_steps(process: Process, name: str, *, times: bool = False) -> Ints:
     """Return the value, or the time, of the mark with this name in each sorted step, or NONE."""
     steps, marks = process.steps, process.own_marks_named(name)
     found = np.full(len(steps) + 1, NONE)
@@ -39,7 +39,7 @@ def drop_empty_fetches(process: Process) -> None:
     """Drop the steps whose fetch found no batch, and the ranges inside them."""
     ranges, steps = process.ranges, sorted_without_overlaps(process.steps)
     process.steps = steps
-    if not (is_empty := marks_of_steps(process, names.EMPTY_FETCH) != NONE).any():
+    if not (is_empty := _marks_of_steps(process, names.EMPTY_FETCH) != NONE).any():
         return
     # A range is matched to a step by its midpoint, because its edges may be off by the clock skew.
     step = np.searchsorted(steps.start, ranges.middle, "right") - 1
@@ -56,8 +56,8 @@ def correct_starts(process: Process) -> None:
         return
     steps, ranges = process.steps, process.ranges
     start, is_kept = steps.start.copy(), np.ones(len(steps), bool)
-    marked_at = marks_of_steps(process, names.LATE_START, times=True)
-    ago_ns, joins = (marks_of_steps(process, each) for each in (names.LATE_START, names.JOINS))
+    marked_at = _marks_of_steps(process, names.LATE_START, times=True)
+    ago_ns, joins = (_marks_of_steps(process, each) for each in (names.LATE_START, names.JOINS))
     for step in np.flatnonzero(ago_ns > 0).tolist():
         # The mark is a little later than the reading of the clock that it holds.
         time = marked_at[step] - ago_ns[step]
@@ -70,7 +70,7 @@ def correct_starts(process: Process) -> None:
         is_kept[parts] = False
         if len(parts) == joins[step]:
             start[step], number[step] = start[parts[0]], number[parts[0]]
-            start[step] += 1  # What was measured of the first part isn't true of the whole.
+            start[step] += 1  # Measurements go by start, and the first part's must not match.
         else:  # It began before the window.
             is_kept[step] = False
     process.steps = Steps.of(start, steps.end, steps.thread, number).take(is_kept)
@@ -110,7 +110,7 @@ def find_ends_of_windows(process: Process) -> None:
 def _shorten_last_steps(process: Process, is_last: Mask, tail_ns: Ints, usual_step_ns: int) -> None:
     """End the last step of a window or a loop as long after its work as the others end."""
     ranges, steps = process.ranges, process.steps
-    ends_loop = marks_of_steps(process, names.LOOP_ENDS) != NONE
+    ends_loop = _marks_of_steps(process, names.LOOP_ENDS) != NONE
     is_whole = ~(is_last | ends_loop)
     if is_whole.sum() < 2:
         return

@@ -175,9 +175,8 @@ def _edges_of_absence(is_present: Mask) -> Mask:
     """Mark the steps at which a regular phase stops, and those at which it comes back."""
     run_start = np.r_[0, np.flatnonzero(np.diff(is_present)) + 1]
     is_long = np.diff(np.r_[run_start, len(is_present)]) >= _MIN_RUN
-    is_long &= is_long[1:-1].sum() >= 0.8 * (
-        len(is_long) - 2
-    )  # or else it comes and goes by chance
+    # Unless most of the inner runs are long, the phase comes and goes by chance.
+    is_long &= is_long[1:-1].sum() >= 0.8 * (len(is_long) - 2)
     absences = np.flatnonzero(~is_present[run_start[1:]] & is_long[1:] & is_long[:-1]) + 1
     is_edge = np.zeros(len(is_present) + 1, bool)
     is_edge[run_start[absences]] = is_edge[np.r_[run_start, -1][absences + 1]] = True

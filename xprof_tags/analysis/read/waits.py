@@ -55,13 +55,10 @@ def estimate_device_times(process: Process, starts: Ints, ends: Ints) -> None:
     work_ns, step_host_ns = _work_before_edges(times, kinds, is_sample, waits)
     step_work_ns = float(work_ns[is_sample].sum() / has_waits.sum())
     work_ns[is_sample | (step < 0)] = 0  # In a sample, the host's times are the device's.
-    work_ns *= _scales(times, work_ns, waits, step_work_ns)
-    # A host that blocks in step after step keeps pace with the device, and so limits its work.
+    work_ns *= _scales_to_next_wait(times, work_ns, waits, step_work_ns)
     step_ns = steps.end - steps.start
     has_blocked = step_ns > step_host_ns / has_waits.sum() + step_work_ns / 4
-    most_ns = np.where(has_blocked & np.r_[False, has_blocked[:-1]], step_ns, np.inf)
-    sums = np.bincount(np.maximum(step, 0), work_ns, len(steps))
-    work_ns *= np.minimum(most_ns / np.maximum(sums, 1), 1)[step]
+    work_ns *= _scales_of_blocking_steps(work_ns, step, step_ns, has_blocked)
     reached = np.empty(len(times), np.int64)
     reached[order] = _replay(times, work_ns, waits)
 
@@ -100,7 +97,9 @@ def _stretches(times: Ints, waits: _Waits) -> list[Ints]:
     return np.split(np.arange(len(times)), np.searchsorted(times, waits.end[waits.catches_up]))
 
 
-def _scales(times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float) -> Floats:
+def _scales_to_next_wait(
+    times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float
+) -> Floats:
     """A sample is noisy, so the work is scaled to end when the device was next seen to finish."""
     scales = np.ones(len(times))
     ends, waited_ns = waits.end[waits.catches_up], waits.ns[waits.catches_up]
@@ -111,6 +110,16 @@ def _scales(times: Ints, work_ns: Floats, waits: _Waits, step_work_ns: float) ->
             most = 1 + waited / step_work_ns
             ratios = (end - times[stretch][is_enough]) / left[is_enough]
             scales[stretch] = ratios.min(initial=most)
+    return scales
+
+
+def _scales_of_blocking_steps(
+    work_ns: Floats, step: Ints, step_ns: Ints, has_blocked: Mask
+) -> Floats:
+    """If the host blocks in two steps in a row, the second one's work fits within that step."""
+    most_ns = np.where(has_blocked & np.r_[False, has_blocked[:-1]], step_ns, np.inf)
+    sums = np.bincount(np.maximum(step, 0), work_ns, len(step_ns))
+    scales: Floats = np.minimum(most_ns / np.maximum(sums, 1), 1)[step]
     return scales
 
 

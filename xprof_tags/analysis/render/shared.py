@@ -23,11 +23,10 @@ def rank_heading(rank: Rank) -> str:
     if not rank.has_steps:
         return f"{title}: no steps, so shares are of the whole tagged time"
     numbers, times = rank.host.numbers, rank.times
+    clock = " on the device" if rank.device is not None else ""
     return (
         f"{title}: {pluralize(len(numbers), 'step')} ({numbers.min()} to {numbers.max()}), "
-        f"mean {duration(times.mean_ns)}, median {duration(times.median_ns)}"
-        + " on the device"
-        * (rank.device is not None)
+        f"mean {duration(times.mean_ns)}, median {duration(times.median_ns)}{clock}"
     )
 
 

@@ -174,10 +174,6 @@ def cell(values: Values, heading: str) -> str:
     for metric in metrics.of_tags():
         if metric.heading == heading and metric.is_memory:
             return size(value, signed=metric.is_signed)
-    return (
-        str(value)
-        if heading == "count"
-        else percent(value)
-        if heading == "share"
-        else duration(value)
-    )
+    if heading == "count":
+        return str(value)
+    return percent(value) if heading == "share" else duration(value)

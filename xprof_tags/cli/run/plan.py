@@ -118,10 +118,10 @@ def make_plan(
         environment,
         folder,
         notes,
-        auto_tag,
-        waits_for_request,
-        settings.stop_step is not None,
-        tags,
+        auto_tag=auto_tag,
+        waits_for_request=waits_for_request,
+        has_stop=settings.stop_step is not None,
+        tags=tags,
     )
 
 

@@ -12,7 +12,7 @@ _TRAINING = {"backward", "optimizer", "iteration"}
 
 
 def turn_into_workers(trace: Trace) -> None:
-    """It has the rank of the process that started it, but its batches aren't that rank's steps."""
+    """Such a script inherits its parent's rank, but its batches aren't that rank's steps."""
     mains = [process for process in trace.processes if process.run.id and not process.worker]
     if len({process.main_id for process in mains}) == len({process.rank for process in mains}):
         return
