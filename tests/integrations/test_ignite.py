@@ -208,3 +208,20 @@ def test_a_users_iteration_has_phases_only_once_it_has_fired_monais_events(range
     phases = dict.fromkeys(["forward", "backward", "optimizer"], 7)
     expected = {"iteration": 1, **phases} if fires_events else {"iteration": 8}
     assert tags(ranges) == {"data": 8, **expected}
+
+
+def test_iterations_are_steps_if_no_update_can_be_seen(ranges, said):
+    need("ignite")
+    import torch
+    from ignite.engine import Engine
+
+    from xprof_tags.integrations.ignite import ProfilerHandler
+
+    weight = torch.ones(1, requires_grad=True)
+    update = torch.optim.SGD([weight], 0.1).step
+    engine = Engine(lambda engine, batch: (weight.sum().backward(), update()))
+    ProfilerHandler().attach(engine)
+    engine.run(range(3), max_epochs=3)
+    steps = [record.step for record in ranges if record.name == "iteration"]
+    assert steps == [0, 0, 0, 1, 2, 3, 4, 5, 6]
+    assert "first 3 iterations" in said()[0]

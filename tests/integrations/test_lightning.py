@@ -211,6 +211,8 @@ def test_manual_optimization_with_two_optimizers(ranges, said, style):
 def test_manual_optimization_with_torchs_own_calls(ranges, said, by_keyword):
     import torch
 
+    from xprof_tags_torch.loop_hooks import TorchLoopHooks
+
     class Module(make_module()):
         def training_step(self, batch, index):
             def closure():
@@ -224,11 +226,13 @@ def test_manual_optimization_with_torchs_own_calls(ranges, said, by_keyword):
 
     module = Module()
     module.automatic_optimization = False
+    engine = torch.autograd.Variable._execution_engine
     fit(module, max_epochs=1)
     untagged = {"callback": {""}, "module hook": {""}}
     assert places(ranges) == {**TRAINING, **untagged, "penalty": {"forward"}}
     assert steps_of(ranges, "backward") == {0, 1, 2, 3}
-    assert not wrapped_methods(torch.autograd)
+    has_compiled = TorchLoopHooks().has_compiled_code()  # in an earlier test
+    assert has_compiled or torch.autograd.Variable._execution_engine is engine
     assert not said()
 
 

@@ -69,7 +69,7 @@ def transformers(profiler, look):
     return trainer.state.global_step
 
 
-def ignite(profiler, look):
+def ignite(profiler, look, accumulate=1):
     need("ignite")
     from ignite.engine import Engine
 
@@ -78,10 +78,27 @@ def ignite(profiler, look):
     kit = LOOPS["torch"]()
     net = kit.net()
     optimizer = kit.optimizer(net)
-    engine = Engine(lambda engine, batch: (look(engine), kit.train(net, optimizer, batch)))
+    scheduler = kit.torch.optim.lr_scheduler.StepLR(optimizer, 1)
+
+    def train(engine, batch):
+        look(engine)
+        net(batch).sum().backward()
+        if engine.state.iteration % accumulate == 0:
+            optimizer.step()
+            scheduler.step()
+
+    engine = Engine(train)
     if profiler:
         ProfilerHandler(profiler).attach(engine)
-    return engine.run(kit.loader(3), max_epochs=2).iteration
+    return engine.run(kit.loader(6), max_epochs=2).iteration // accumulate
+
+
+def ignite_with_accumulation(profiler, look):
+    return ignite(profiler, look, accumulate=3)
+
+
+def ignite_with_accumulation_across_epochs(profiler, look):
+    return ignite(profiler, look, accumulate=4)
 
 
 def paddle(profiler, look):
@@ -113,11 +130,18 @@ def gluon(profiler, look):
     return estimator.trainer.optimizer.num_update
 
 
-TORCH = (lightning_with_validation_in_each_step, lightning_with_epochs_cut_short)
+TORCH = (
+    lightning_with_validation_in_each_step,
+    lightning_with_epochs_cut_short,
+    transformers,
+    ignite,
+    ignite_with_accumulation,
+    ignite_with_accumulation_across_epochs,
+)
 with_each_trainer = pytest.mark.parametrize(
     "fit",
     [
-        *(pytest.param(fit, marks=pytest.mark.torch) for fit in (*TORCH, transformers, ignite)),
+        *(pytest.param(fit, marks=pytest.mark.torch) for fit in TORCH),
         pytest.param(paddle, marks=pytest.mark.paddle),
         pytest.param(gluon, marks=pytest.mark.mxnet),
     ],

@@ -11,12 +11,16 @@ from ignite.engine import Engine
 from ignite.handlers import Checkpoint
 
 from xprof_tags._annotate.patches import Function, Patches
+from xprof_tags._base import log
+from xprof_tags.integrations._framework_calls import FrameworkCalls
 from xprof_tags.integrations._loop import Loop
 
 #: After one of these events, the current iteration will not continue.
 _STEP_END_EVENTS = ("EPOCH_COMPLETED", "TERMINATE_SINGLE_EPOCH", "TERMINATE", "COMPLETED")
 #: The events that tell where forward and backward end in an iteration of MONAI's trainers.
 _MONAI_EVENTS = {"LOSS_COMPLETED", "BACKWARD_COMPLETED"}
+#: An update can't be seen if it is made by hand, or through a `step` that was looked up earlier.
+_MOST_ITERATIONS_BEFORE_UPDATE = 256
 
 #: The watcher of the outermost engine that is running on this thread.
 _running: ContextVar[EngineWatcher | None] = ContextVar("xprof_tags engine", default=None)
@@ -36,6 +40,10 @@ class EngineWatcher:
         #: Whether this iteration gets `forward`, `backward` and `optimizer`, and not `iteration`.
         self._splits_iteration = False
         self._is_installed = False
+        self._calls: FrameworkCalls | None = None
+        #: How many of this run's iterations only accumulated gradients, and so were no steps.
+        self._accumulated = 0
+        self._sees_updates = True
         #: Holds a run that had begun when the engine was wrapped, as under `testing.capture()`.
         self._late_run: ExitStack | None = None
 
@@ -63,6 +71,37 @@ class EngineWatcher:
         outer = _running.get()
         return outer is not None and outer._engine is not self._engine
 
+    def _step(self) -> int:
+        """The step of the next fetch. Ignite counts an iteration once it has its batch."""
+        return int(self._engine.state.iteration) - self._accumulated
+
+    def _awaits_update(self) -> bool:
+        calls = self._calls
+        return (
+            calls is not None and calls.awaits_update and (self._sees_updates or calls.updates > 0)
+        )
+
+    def _end_iteration(self) -> None:
+        if not self._awaits_update():
+            return
+        state = self._engine.state
+        is_late = self._accumulated >= _MOST_ITERATIONS_BEFORE_UPDATE or (
+            self._accumulated and self._accumulated + 1 == state.epoch_length
+        )
+        if is_late and self._calls is not None and not self._calls.updates:
+            self._sees_updates = False
+            self._loop.end_step(discard=True)
+            log.warn_once(
+                "no update",
+                f"No optimizer's update was seen in the first {self._accumulated + 1} iterations, "
+                "so they are left out. Until one is seen, each further iteration is a step.",
+            )
+        else:
+            self._accumulated += 1
+
+    def _between_steps(self, name: str) -> AbstractContextManager[None]:
+        return self._loop.between_steps(name, awaits_update=self._awaits_update())
+
     @contextmanager
     def _run(self) -> Iterator[None]:
         if _running.get() is not None:
@@ -70,9 +109,12 @@ class EngineWatcher:
             return
         loop, engine = self._loop, self._engine
         patches = loop.begin_run()
+        optimizers = []
         if _is_monai_trainer(engine):
             patches.wrap(engine, "prepare_batch", self._prepare_batch)
-            patches.around(engine.optimizer, "step", self._optimizer_step)
+            optimizers.append(engine.optimizer)
+        self._calls = loop.watch_framework("torch", optimizers, lambda: self._splits_iteration)
+        self._accumulated, self._sees_updates = 0, True
         # Handlers may reach any evaluator or Checkpoint, so these two go on the classes.
         patches.wrap(Engine, "_internal_run", self._run_other_engine)
         patches.wrap(Checkpoint, "__call__", self._save)
@@ -88,11 +130,11 @@ class EngineWatcher:
         """An engine that a handler runs is an evaluator. One in an iteration may be anything."""
         is_from_handler = _running.get() is self and self._loop.phase is None
         evaluates = is_from_handler and engine is not self._engine and not _is_monai_trainer(engine)
-        with self._loop.between_steps("evaluate") if evaluates else nullcontext():
+        with self._between_steps("evaluate") if evaluates else nullcontext():
             return run(engine, *args, **kwargs)
 
     def _save(self, save: Function, /, *args: Any, **kwargs: Any) -> Any:
-        with self._loop.between_steps("checkpoint") if _running.get() is self else nullcontext():
+        with self._between_steps("checkpoint") if _running.get() is self else nullcontext():
             return save(*args, **kwargs)
 
     def _fire_event(self, fire: Function, event: Any, *args: Any, **kwargs: Any) -> Any:
@@ -105,29 +147,31 @@ class EngineWatcher:
             self._end_late_run()
         if name == "ITERATION_STARTED":
             self._splits_iteration = next_phase is None
-            self._loop.begin_batch(self._engine.state.iteration - 1, next_phase)
+            self._loop.begin_batch(self._step() - 1, next_phase)
         else:
             self._loop.set_phase(next_phase)
         return result
 
     def _before_handlers(self, event: Any, name: str, args: tuple[Any, ...]) -> str | None:
         """Close the phase that an event ends. Returns the phase that follows its handlers."""
-        loop, state = self._loop, self._engine.state
+        loop = self._loop
         if name in _MONAI_EVENTS:
             self._monai_events_seen.add(name)
         if name == "GET_BATCH_STARTED":
-            loop.begin_step(state.iteration)
+            loop.begin_step(self._step())
             return "data"
         if name == "ITERATION_STARTED":
-            loop.begin_batch(state.iteration - 1, None)
+            loop.begin_batch(self._step() - 1, None)
             return None if self._fires_monai_events() else "iteration"
         if name == "EXCEPTION_RAISED":
             loop.end_step(args[0] if args else None)
         elif name in _STEP_END_EVENTS:
-            loop.end_step()
+            loop.end_step(discard=self._awaits_update())  # It is counted when its update comes.
         elif name in ("GET_BATCH_COMPLETED", "ITERATION_COMPLETED"):
             self._splits_iteration = False
             loop.set_phase(None)
+            if name == "ITERATION_COMPLETED":
+                self._end_iteration()
         elif name in _MONAI_EVENTS and self._splits_iteration:
             loop.set_phase(None)
             return "backward" if name == "LOSS_COMPLETED" else None
@@ -154,9 +198,6 @@ class EngineWatcher:
         if self._splits_iteration:
             self._loop.set_phase("forward")
         return batch
-
-    def _optimizer_step(self) -> AbstractContextManager[None]:
-        return self._loop.in_phase("optimizer") if self._splits_iteration else nullcontext()
 
 
 def _is_monai_trainer(engine: Any) -> bool:

@@ -7,12 +7,13 @@ other callbacks' work. The integrations therefore wrap the methods that do the w
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from xprof_tags import Profiler
 from xprof_tags._annotate.patches import Patches
+from xprof_tags.integrations import _framework_calls
 
 #: While one of these phases is open, the trainer is in the middle of working on a batch.
 _BATCH_PHASES = ("forward", "backward", "optimizer", "iteration")
@@ -32,6 +33,7 @@ class Loop:
         self.phase: str | None = None
         #: The wrappers on the trainer's objects. None between training runs.
         self.patches: Patches | None = None
+        self._calls: _framework_calls.FrameworkCalls | None = None
         self._range: AbstractContextManager[None] | None = None
         self.step: int | None = None
         #: Whether the current step received a batch.
@@ -56,9 +58,22 @@ class Loop:
         self.patches = Patches()
         return self.patches
 
+    def watch_framework(
+        self,
+        framework: str,
+        optimizers: Sequence[object],
+        may_update: Callable[[], bool] = lambda: True,
+    ) -> _framework_calls.FrameworkCalls:
+        """Follow the framework's backward passes and updates, until the run ends."""
+        self._calls = _framework_calls.of(framework)
+        self._calls.begin_run(self, optimizers, may_update)
+        return self._calls
+
     def end_run(self, error: BaseException | None = None) -> None:
         """End the step, and take the wrappers off the trainer's objects."""
         self.end_step(error)
+        if self._calls is not None:
+            self._calls.end_run(self)
         if self.patches is not None:
             self.patches.remove()
             self.patches = None

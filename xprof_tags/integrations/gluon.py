@@ -74,8 +74,7 @@ class _First(_Handler, TrainBegin, BatchBegin):  # type: ignore[misc]
         patches = loop.begin_run()
         patches.around(estimator.batch_processor, "fit_batch", lambda: loop.in_phase("iteration"))
         patches.around(estimator, "evaluate", lambda: loop.between_steps("evaluate"))
-        for name in ("step", "update"):
-            patches.around(estimator.trainer, name, lambda: loop.in_phase("optimizer"))
+        loop.watch_framework("mxnet", [estimator.trainer])
         for handler in _variable_of_fit(estimator, "event_handlers") or ():
             if isinstance(handler, ValidationHandler):
                 patches.around(handler, "eval_fn", lambda: loop.between_steps("evaluate"))

@@ -143,7 +143,8 @@ class _Ranges:
 class ProfilerHandler:
     """Reports an Ignite engine's steps and phases to a profiler.
 
-    Steps are the engine's iterations, numbered from 0. Each has the phases `data` and `iteration`.
+    A step is one of the engine's iterations, or those that accumulate into one update. Steps are
+    numbered from 0, and each iteration has the phases `data` and `iteration`.
     MONAI's trainers fire more events, so they get `forward`, `backward` and `optimizer` in place
     of `iteration`. An evaluator that a handler runs is tagged `evaluate`, and a `Checkpoint`
     handler `checkpoint`; both are outside the steps. Other handlers get no tag, whether they were

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -11,7 +10,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from xprof_tags import Profiler
-from xprof_tags._annotate.patches import Function, Patches
+from xprof_tags._annotate.patches import Function
+from xprof_tags.integrations._framework_calls import FrameworkCalls
 from xprof_tags.integrations._loop import Loop
 from xprof_tags.integrations._requirements import check_version, requires_package
 
@@ -102,9 +102,8 @@ class _TrainerWrappers:
         self._loop = loop
         self._trainer = trainer
         self._in_training_step = False
-        self._thread_id = threading.get_ident()
-        #: The updates by plain torch optimizers, which `global_step` doesn't count.
-        self._plain_updates = 0
+        #: With manual optimization. It counts the updates that `global_step` doesn't.
+        self._calls: FrameworkCalls | None = None
 
     def install(self) -> None:
         loop, trainer = self._loop, self._trainer
@@ -128,11 +127,10 @@ class _TrainerWrappers:
             # nothing in compiled code, so a change of phase has to stay out of it.
             patches.wrap(loop, "set_phase", torch.compiler.disable(_call))
             patches.wrap(precision, "clip_gradients", self._manual_clipping)
-            for optimizer in trainer.optimizers:
-                patches.wrap(optimizer, "step", self._plain_optimizer_step)
+            self._calls = loop.watch_framework("torch", trainer.optimizers, lambda: False)
 
     def _step(self) -> int:
-        return int(self._trainer.global_step) + self._plain_updates
+        return int(self._trainer.global_step) + (self._calls.updates if self._calls else 0)
 
     def _awaits_update(self) -> bool:
         is_automatic = self._trainer.lightning_module.automatic_optimization
@@ -167,25 +165,12 @@ class _TrainerWrappers:
     @contextmanager
     def _training_step(self) -> Iterator[None]:
         self._loop.begin_batch(self._step(), None)
-        self._in_training_step, patches = True, Patches()
-        if not self._trainer.lightning_module.automatic_optimization:
-            # `loss.backward()` ends in this function. Dynamo and tensor subclasses know the public
-            # ones by their identity, so those must stay as they are.
-            patches.wrap(torch.autograd, "_engine_run_backward", self._direct_backward)
+        self._in_training_step = True
         try:
             with self._loop.in_phase("forward"):
                 yield
         finally:
             self._in_training_step = False
-            patches.remove()
-
-    def _direct_backward(self, run: Function, *args: Any, **kwargs: Any) -> Any:
-        """`autograd.grad` comes here too. It accumulates nothing, and is part of the loss."""
-        is_ours = self._loop.phase == "forward" and threading.get_ident() == self._thread_id
-        if not (is_ours and kwargs.get("accumulate_grad")):
-            return run(*args, **kwargs)
-        with self._loop.in_phase("backward"):
-            return run(*args, **kwargs)
 
     def _backward_with_its_hooks(self, backward: Function, *args: Any, **kwargs: Any) -> Any:
         with self._loop.in_phase(None):
@@ -206,22 +191,6 @@ class _TrainerWrappers:
 
         with loop.in_phase(None):
             return step(optimizer, run_closure, *args, **kwargs)
-
-    def _plain_optimizer_step(self, step: Function, *args: Any, **kwargs: Any) -> Any:
-        """`optimizers(use_pl_optimizer=False)` lets a module step without telling the strategy."""
-        if self._loop.phase != "forward":
-            return step(*args, **kwargs)
-        self._plain_updates += 1
-        if callable(kwargs.get("closure")):
-            kwargs["closure"] = partial(self._plain_closure, kwargs["closure"])
-        elif args and callable(args[0]):
-            args = (partial(self._plain_closure, args[0]), *args[1:])
-        with self._loop.in_phase("optimizer"):
-            return step(*args, **kwargs)
-
-    def _plain_closure(self, closure: Function, *args: Any, **kwargs: Any) -> Any:
-        with self._loop.in_phase("forward"):
-            return closure(*args, **kwargs)
 
     def _manual_clipping(self, clip: Function, *args: Any, **kwargs: Any) -> Any:
         with self._loop.in_phase("optimizer"):

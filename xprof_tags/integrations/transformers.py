@@ -100,7 +100,7 @@ class _TrainerWrappers:
         patches.around(trainer, "training_step", self._training_step)
         patches.around(trainer, "compute_loss", self._compute_loss)
         patches.around(trainer.accelerator, "backward", self._backward)
-        patches.around(trainer.optimizer, "step", self._optimizer_step)
+        loop.watch_framework("torch", [trainer.optimizer])
         for name in ("evaluate", "predict"):
             patches.around(trainer, name, lambda: loop.between_steps("evaluate"))
         for name in ("_save_checkpoint", "save_model"):
@@ -138,8 +138,3 @@ class _TrainerWrappers:
         if self._loop.phase == "iteration":
             return nullcontext()
         return self._loop.in_phase("backward")
-
-    @contextmanager
-    def _optimizer_step(self) -> Iterator[None]:
-        with self._loop.ending_step_on_error(), self._loop.in_phase("optimizer"):
-            yield

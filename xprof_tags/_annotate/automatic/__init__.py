@@ -2,18 +2,19 @@
 
 This module turns it on and off as the window changes. The others are imported only once it is on:
 
-| module         | job                                                               |
-|----------------|-------------------------------------------------------------------|
-| `installation` | puts wrappers on the functions that each backend names            |
-| `wrappers`     | the wrappers, which tell the tagger of each outermost call        |
-| `tagger`       | follows the training thread, and joins the modules below          |
-| `records`      | what is known of the loop's loaders, layers and optimizers        |
-| `loaders`      | finds the subclasses and wrappers of the frameworks' loaders      |
-| `call_sites`   | says where in the program a call is, by way of `control_flow`     |
-| `training_loop`| finds which loop is the training loop, and when a turn begins     |
-| `step_finder`  | decides, from the order of the calls, what each is a part of      |
-| `steps`        | reports the steps to the window, unless the script does           |
-| `phases`       | opens the ranges, unless the script has its own                   |
+| module              | job                                                               |
+|---------------------|-------------------------------------------------------------------|
+| `installation`      | puts wrappers on the functions that each backend names            |
+| `training_wrappers` | tell an `observer` of backward passes and updates; trainers too   |
+| `wrappers`          | tell the tagger of each other outermost call                      |
+| `tagger`            | follows the training thread, and joins the modules below          |
+| `records`           | what is known of the loop's loaders, layers and optimizers        |
+| `loaders`           | finds the subclasses and wrappers of the frameworks' loaders      |
+| `call_sites`        | says where in the program a call is, by way of `control_flow`     |
+| `training_loop`     | finds which loop is the training loop, and when a turn begins     |
+| `step_finder`       | decides, from the order of the calls, what each is a part of      |
+| `steps`             | reports the steps to the window, unless the script does           |
+| `phases`            | opens the ranges, unless the script has its own                   |
 """
 
 from __future__ import annotations

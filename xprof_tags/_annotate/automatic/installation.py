@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -29,7 +28,7 @@ class _Framework:
     def __init__(self, wrappers: Wrappers, on_new_optimizer: Callable[[], None]) -> None:
         self.wrappers = wrappers
         self.layer_classes = tuple(owner for owner, _ in wrappers.hooks.layer_calls)
-        self.loop = Patches()
+        self.loop = wrappers.patches
         self.constructors = Patches()
         self._on_new_optimizer = on_new_optimizer
         self._searches = 0
@@ -37,20 +36,16 @@ class _Framework:
     def patch(self, *, may_have_optimizers: bool) -> None:
         wrappers, hooks = self.wrappers, self.wrappers.hooks
         self._searches = 0
-        for replacement in hooks.replacements:
-            self.loop.replace(*replacement)
+        wrappers.install()
         self.patch_new_classes()
         self.loop.add(hooks.saves, wrappers.save)
         self.loop.add(hooks.graph_calls, wrappers.graph_call)
         only_if = wrappers.is_outermost if hooks.compiler_reads_layer_class else None
         self.loop.add(hooks.layer_calls, wrappers.layer_call, only_if)
-        self.loop.add(hooks.backward_calls, wrappers.backward)
-        self.loop.add(hooks.update_calls, wrappers.update)
         wrap_constructor = functools.partial(wrappers.constructor, then=self._optimizer_was_made)
         self.constructors.add(hooks.optimizer_constructors, wrap_constructor)
         if may_have_optimizers:
-            for optimizer in _instances_of(tuple(hooks.optimizer_classes)):
-                self._watch(optimizer)
+            wrappers.watch_all_optimizers()
 
     def patch_new_classes(self) -> None:
         """Wrap what the program may define or import after the framework itself."""
@@ -78,25 +73,7 @@ class _Framework:
         if self.wrappers.tagger.is_on:
             if self._searches < _MOST_SEARCHES:
                 self.patch_new_classes()
-            self._watch(optimizer)
-
-    def _watch(self, optimizer: object) -> None:
-        for name in self.wrappers.hooks.update_methods:
-            # A learning-rate scheduler gives an optimizer a `step` of its own, which goes on
-            # calling the function that the class had at that time.
-            owners = (optimizer, *type(optimizer).__mro__)
-            owner = next((each for each in owners if name in getattr(each, "__dict__", ())), None)
-            if isinstance(owner, type):
-                self.loop.add([(owner, name)], self.wrappers.update)
-            elif owner is not None:
-                wrap = functools.partial(self.wrappers.update, bound_to=optimizer)
-                self.loop.add([(owner, name)], wrap)
-        self.wrappers.tagger.add_optimizer(optimizer)
-
-
-def _instances_of(classes: tuple[type, ...]) -> list[object]:
-    # `isinstance` would read each object's `__class__`, which some proxies compute.
-    return [each for each in gc.get_objects() if issubclass(type(each), classes)]
+            self.wrappers.watch(optimizer)
 
 
 def _is_being_imported(module: str) -> bool:

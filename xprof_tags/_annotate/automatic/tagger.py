@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from xprof_tags._annotate.automatic.call_sites import Site, Sites
+from xprof_tags._annotate.automatic.observer import COUNTING, OFF, Call, Observer
 from xprof_tags._annotate.automatic.phases import Phase, Phases
 from xprof_tags._annotate.automatic.records import Layer, Loader, Optimizer, Pass, Records
 from xprof_tags._annotate.automatic.step_finder import EVALUATE, OPTIMIZER, StepFinder
@@ -19,26 +20,6 @@ from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags.backend import LoopHooks
 
 
-class Call(Phase):
-    """One outermost call. It has no `__init__`, whose frame a compiler would take over."""
-
-    has_range = False
-    is_only_counted = False
-    #: For a fetch, its iterator. For an update, the optimizers that take part.
-    batches: Pass | None = None
-    optimizers: list[Optimizer] | None = None
-    #: Where it was called, unless it is a fetch.
-    site: Site | None = None
-    #: The finder hears of an update with a closure only at its end, after the closure's calls.
-    has_closure = False
-
-
-#: While tagging is off, this stands as the current call, so that the wrappers pass all calls on.
-_OFF = Call()
-#: The same, far from the window. With one optimizer, its updates are enough to count the steps.
-COUNTING = Call()
-
-
 class _EvaluationLoop(Phase):
     """Holds `evaluate` open between the calls of a `for` loop over a loader."""
 
@@ -46,20 +27,12 @@ class _EvaluationLoop(Phase):
         self.batches = batches
 
 
-class Tagger:
-    """Only the training thread changes its state, so it needs no lock.
-
-    Attributes:
-        current_call: The outermost call that the training thread is in, or None.
-        wrapper_fetch: The fetch from a loader's wrapper that it is in, or None. That isn't the
-            current call, because a wrapper may run a model, which then ends the fetch.
-    """
+class Tagger(Observer):
+    """Only the training thread changes its state, so it needs no lock."""
 
     def __init__(self, router: RangeSource) -> None:
+        super().__init__()
         self._router = router
-        self.current_call: Call | None = _OFF
-        self.wrapper_fetch: Call | None = None
-        self.is_on = False
         self.steps = StepReporter(router.follow_window)
         #: The thread that is followed, and its id once it has run a backward pass or an update.
         self._thread: threading.Thread | None = None
@@ -85,7 +58,7 @@ class Tagger:
         self.current_call, self.is_on = None, True
 
     def turn_off(self) -> None:
-        call, self.current_call, self.is_on = self.current_call, _OFF, False
+        call, self.current_call, self.is_on = self.current_call, OFF, False
         for each in filter(None, (call, self.wrapper_fetch)):
             closing.close_if_open(each)
         self.wrapper_fetch = None
@@ -148,7 +121,7 @@ class Tagger:
         if loop is not None and loop.batches is batches and is_safe and self.current_call is None:
             self._end_evaluation_loop()
 
-    # Calls. Each `begin` method makes `call` the current one, unless it is to be ignored.
+    # Calls
 
     def _make_current(self, call: Call, *, trains: bool) -> Site:
         """Make a call other than a fetch the current one, and return where it is."""
@@ -228,7 +201,7 @@ class Tagger:
             run_journal.note(run_journal.SAW_LAYER)
         return self._layers.get(layer) or self._layers.put(layer, Layer())
 
-    def begin_backward(self, call: Call, hooks: LoopHooks) -> None:
+    def begin_backward(self, call: Call, hooks: LoopHooks, options: Mapping[str, object]) -> None:
         if not hooks.is_building_graph() and self._is_followed(trains=True):
             self._open(call, self._finder.backward(self._make_current(call, trains=True)))
 
@@ -263,7 +236,6 @@ class Tagger:
             self._open(call, OPTIMIZER)
 
     def note_inner_update(self, candidates: Iterable[object]) -> None:
-        """An optimizer is called by another one, or by a hook of the backward pass."""
         if (call := self.current_call) is not None and call.site is not None:
             call.optimizers = (call.optimizers or []) + self._optimizers_among(candidates)
 
