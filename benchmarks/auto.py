@@ -20,7 +20,7 @@ import numpy
 
 from xprof_tags import Profiler
 
-ROUNDS, STEPS, LAYERS, STEP_NS = 15, 30, 75, 10_000_000
+ROUNDS, STEPS, LAYERS, STEP_NS = 60, 20, 75, 10_000_000
 MEMORY = numpy.ones((2, 1 if "warm" in sys.argv else 1_000_000), numpy.uint8)
 SAMPLES = list(numpy.ones((STEPS, 1), "float32"))
 

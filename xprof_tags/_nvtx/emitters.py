@@ -55,6 +55,10 @@ class Emitters:
         self._marks = self._make_chain(_MARK)
         self._own_events = [self._make_own_events_emitter()]
         self._cuda_profiler = self._make_cuda_profiler_chain()
+        #: A plug-in that can't say whether it has a context gets its profiler started at once.
+        self.starts_at_once = _overrides(backend, "profiler_start") and not _overrides(
+            backend, "has_device_context"
+        )
 
     # The user's events
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from collections.abc import Callable
 
 from xprof_tags._base import environment, log
 from xprof_tags._nvtx.emitters import Emitters
@@ -34,15 +35,17 @@ class BackendChoice:
 
     def decide(self) -> Emitters:
         """The emitters to use now. An `auto` that found no framework looks again for new ones."""
-        if self._emitters is None or self._may_find_framework(self._emitters.backend):
+        if self._emitters is None or self.has_news():
             if self._named is None:
                 self._names_considered = registry.names_in_use()
             self._emitters = Emitters(self._named or registry.auto())
         return self._emitters
 
-    def _may_find_framework(self, backend: Backend) -> bool:
-        found_none = self._named is None and backend.name == registry.NO_FRAMEWORK
-        return found_none and registry.names_in_use() != self._names_considered
+    def has_news(self) -> bool:
+        """Whether `auto` found no framework, and one has been imported since."""
+        if self._emitters is None or self._emitters.backend.name != registry.NO_FRAMEWORK:
+            return False
+        return self._named is None and registry.names_in_use() != self._names_considered
 
     def preview(self) -> Emitters:
         """The emitters in use, or those that would be if the window opened now."""
@@ -56,18 +59,19 @@ class BackendChoice:
         return next(imported, registry.NO_FRAMEWORK)
 
     def rank(self) -> int:
-        try:
-            known = self.preview().backend.rank()
-            return environment.rank() if known is None else operator.index(known)
-        except Exception:
-            return environment.rank()
+        known = self._ask(lambda backend: backend.rank())
+        return environment.rank() if known is None else known
 
     def world_size(self) -> int | None:
+        known = self._ask(lambda backend: backend.world_size())
+        return environment.world_size() if known is None else known
+
+    def _ask(self, question: Callable[[Backend], int | None]) -> int | None:
         try:
-            known = self.preview().backend.world_size()
-            return environment.world_size() if known is None else operator.index(known)
+            answer = question(self.preview().backend)
+            return None if answer is None else operator.index(answer)
         except Exception:
-            return environment.world_size()
+            return None
 
     def forget(self) -> None:
         self._emitters = None

@@ -92,8 +92,10 @@ def _has_lost_its_pop(owner: object, error_type: type[BaseException] | None) -> 
 
 def close_if_open(owner: HookOwner, error: BaseException | None = None) -> None:
     """Close `owner`'s range, unless the range around it has done so already."""
-    if any(entry[OWNER] is owner for entry in reversed(thread.stack)):
-        close_range(owner, None if error is None else type(error), error)
+    for entry in reversed(thread.stack):
+        if entry[OWNER] is owner:
+            close_range(owner, None if error is None else type(error), error)
+            return
 
 
 def close_abandoned(*, include_hooks: bool) -> None:

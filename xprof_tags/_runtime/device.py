@@ -13,7 +13,7 @@ from xprof_tags._base import graph_captures, log
 from xprof_tags._nvtx import fallbacks
 from xprof_tags._nvtx.emitter import Call
 from xprof_tags._nvtx.emitters import Emitters
-from xprof_tags.backend import Backend, _overrides
+from xprof_tags.backend import Backend
 
 _WAIT_AT_EXIT_S = 2.0
 
@@ -75,11 +75,7 @@ class CudaProfiler:
         if self.rule is StartRule.NOT_YET or self._stop or self._tried_with is emitters:
             return
         backend = emitters.backend
-        # A plug-in that can't say whether it has a context gets its start called at once.
-        cannot_say = _overrides(backend, "profiler_start") and not _overrides(
-            backend, "has_device_context"
-        )
-        if self.rule is StartRule.AT_ONCE or cannot_say or has_context(backend):
+        if self.rule is StartRule.AT_ONCE or emitters.starts_at_once or has_context(backend):
             with graph_captures.Guard() as is_safe:
                 if is_safe:
                     self._tried_with = emitters

@@ -75,12 +75,15 @@ class FastPaths:
             self.live_ranges, self.step_tags, self._cache_is_for = {}, {}, cache_is_for
         self.ready_ranges = {} if self.must_poll else self.live_ranges
         self.follows_tags = window is None or window.follows_tags
-        self.last_tag_step: object = _NO_STEP
-        self.checked_step: tuple[object, str] = (_NO_STEP, "")
+        self.forget_step()
         if session is not None or self.first_use_opens or self.profiler_must_stop:
             self.may_record: tuple[int] | Page = (1,)
         else:
             self.may_record = (0,) if subscriber is None else subscriber.page
+
+    def forget_step(self) -> None:
+        self.last_tag_step: object = _NO_STEP
+        self.checked_step: tuple[object, str] = (_NO_STEP, "")
 
     def evict_open_ranges(self) -> None:
         """Drop the ranges that are open on this thread, so that no cache keeps them alive."""

@@ -51,7 +51,7 @@ class Session:
         self._step_count = 0
         self._listeners: Sequence[Listener] = ()
         #: Set by automatic tagging. It says whether a range would repeat the one around it.
-        self._is_repeat: Callable[[Tag], bool] | None = None
+        self.is_repeat: Callable[[Tag], bool] | None = None
         self._open_handles: dict[Handle, tuple[Tag, int | None, object, Call]] = {}
         self._step: Step | None = None
         #: A step that was under way when the window opened. It counts if a range is left in it.
@@ -104,7 +104,7 @@ class Session:
         self._update_needs_checks()
 
     def set_repeat_check(self, is_repeat: Callable[[Tag], bool] | None) -> None:
-        self._is_repeat = is_repeat
+        self.is_repeat = is_repeat
         self._update_needs_checks()
 
     # The device
@@ -162,13 +162,13 @@ class Session:
         self.needs_checks = (
             not self._is_open
             or self._looks_for_device
-            or self._is_repeat is not None
+            or self.is_repeat is not None
             or bool(self.syncs or self._tracing_checks or self._listeners or self._step_to_join)
         )
 
     def admit(self, tag: Tag | None, step: int | None) -> bool:
         """Whether a range, or with no `tag` a mark, may begin. With `sync`, it also waits."""
-        if not self._is_open or (tag and self._is_repeat and self._is_repeat(tag)):
+        if not self._is_open or (tag and self.is_repeat and self.is_repeat(tag)):
             return False
         for is_tracing in self._tracing_checks:
             try:

@@ -37,21 +37,23 @@ class Sessions:
         wanted: Window | Plan | None = window if window and window.state is State.OPEN else None
         if subscriber is not None and subscriber.parent_has_profiler:
             wanted = subscriber.plan
-        step = window.step if window else None
-        was_under_way, self._last_step_seen = step is self._last_step_seen, step
         if self.current is not None and wanted is not self._opened_for:
             self._close(self.current)
-        if wanted is None:
-            return
-        if self.current is None:
-            self.current, self._opened_for = self._open(wanted, subscriber), wanted
-        session = self.current
-        session.set_listeners(self.listeners)
+        if wanted is not None:
+            if self.current is None:
+                self.current, self._opened_for = self._open(wanted, subscriber), wanted
+            self.current.set_listeners(self.listeners)
         if window is not None and subscriber is None:
-            if (emitters := window.backend.decide()) is not session.emitters:
-                session.use(emitters)
-            session.set_cuda_profiler_rule(_cuda_profiler_rule(window))
-            session.follow_step(step, is_under_way=was_under_way)
+            if self.current is not None:
+                if (emitters := window.backend.decide()) is not self.current.emitters:
+                    self.current.use(emitters)
+                self.current.set_cuda_profiler_rule(_cuda_profiler_rule(window))
+            self.follow_step(window)
+
+    def follow_step(self, window: Window) -> None:
+        was_under_way, self._last_step_seen = window.step is self._last_step_seen, window.step
+        if self.current is not None:
+            self.current.follow_step(window.step, is_under_way=was_under_way)
 
     def _open(self, wanted: Window | Plan, subscriber: WindowSubscriber | None) -> Session:
         if subscriber is not None:

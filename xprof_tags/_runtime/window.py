@@ -145,6 +145,10 @@ class Window:
         """The settings, with the folder and the recorders of a capture that is under way."""
         return self._capture_settings or self.settings
 
+    def outline(self) -> tuple[object, ...]:
+        """All that a step's start may change, apart from the step, and that others depend on."""
+        return self.state, self.bounds, self.capture, self.follows_tags, self.last_step is None
+
     def is_running(self, number: int) -> bool:
         """Whether the step `number` has begun, and hasn't ended."""
         return self.step is not None and self.step.number == number

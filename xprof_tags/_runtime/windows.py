@@ -45,7 +45,7 @@ class Windows:
         self.lock = threading.RLock()
         self.role = role
         self.sessions = Sessions(self.lock, self._publish, partial(self._change, do_nothing))
-        self._requests = Requests(self._change)
+        self._requests = Requests(self._change_step)
         self._is_updating = self._needs_update = False
         self._publish()
 
@@ -147,10 +147,15 @@ class Windows:
             with self.lock:
                 self._requests.begin_step(window, number, transition)
         else:
-            self._change(transition)
+            self._change_step(transition)
         if window.state is not State.EXCLUDED:
             nsys_trigger.announce(os.getpid())
         return window.step
+
+    def may_have_request(self, unreported_step: int | None) -> bool:
+        """Whether the next step needs `begin_step`. A step that ran without one is counted."""
+        with self.lock:
+            return self._requests.may_have_request(unreported_step)
 
     def end_step(self, window: Window, step: Step | None, *, discard: bool = False) -> None:
         """This may be called by the garbage collector, so it gives up if the lock stays taken."""
@@ -214,6 +219,25 @@ class Windows:
             finally:
                 self._is_updating = False
                 self._publish()
+
+    def _change_step(self, transition: Callable[[], None]) -> None:
+        """As `_change`. But most steps change nothing else, and only the session has to follow."""
+        with self.lock:
+            window = self.current
+            before = window and window.outline()
+            transition()
+            is_busy = self._is_updating or self.paths.must_poll
+            if is_busy or window is None or window.outline() != before or window.backend.has_news():
+                self._change(do_nothing)
+                return
+            try:
+                self._is_updating = True
+                self.sessions.follow_step(window)
+            finally:
+                self._is_updating = False
+                self.paths.forget_step()
+                if self._needs_update:
+                    self._change(do_nothing)
 
     def _publish(self) -> None:
         """Make the state known to annotations, to workers, and to the interpreter's exit."""

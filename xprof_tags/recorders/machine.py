@@ -12,8 +12,8 @@ from typing import NamedTuple
 from xprof_tags._base.stack import thread
 
 _SAMPLE_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
-#: Reading the helpers' times takes 30 microseconds for each. This holds it to 0.5% of the run.
-_READS_APART = 200
+#: Reading the helpers' times takes 30 microseconds for each. This holds it to 0.2% of the run.
+_READS_APART = 500
 #: Holds a thread's time on a CPU, its time in the run queue, and how often it has run.
 _SCHEDULER_FILE = "/proc/thread-self/schedstat"
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from xprof_tags._base import locking, log, names
@@ -27,6 +28,7 @@ from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
 _BUFFER_LIMIT = 1024 * VALUES_PER_RANGE
 _THREAD_NAME_LIMIT = 4096
 _FLUSH_EVERY_NS = 1_000_000_000
+_is_ready = attrgetter("is_ready")
 
 
 class TraceRecorder(Recorder):
@@ -111,20 +113,24 @@ class TraceRecorder(Recorder):
     def check_device(self) -> None:
         for meter in self._meters:
             meter.check_device(self._backend)
-        self._ready_meters = [meter for meter in self._meters if meter.is_ready]
-        self._note_if_asynchronous()
+        self._ready_meters = list(filter(_is_ready, self._meters))
+        if self._may_be_asynchronous:
+            self._note_if_asynchronous()
 
     def _note_if_asynchronous(self) -> None:
         """Tell the report if the host times leave out queued work that nothing else has timed."""
-        is_timed = any(meter.times_device and meter.is_ready for meter in self._meters)
-        if self._may_be_asynchronous and not is_timed:
-            with suppress(Exception):
-                if self._backend.queues_work():
-                    self._may_be_asynchronous = False
-                    self.note(names.NOTES, {"asynchronous": True})
+        for meter in self._meters:
+            if meter.times_device and meter.is_ready:
+                return
+        try:
+            if self._may_be_asynchronous and self._backend.queues_work():
+                self._may_be_asynchronous = False
+                self.note(names.NOTES, {"asynchronous": True})
+        except Exception:
+            return
 
     def begin_step(self, step: int) -> None:
-        self._step_meter_tokens = self._begin_meters()
+        self._step_meter_tokens = self._begin_meters() if self._ready_meters else []
         self._scheduler.begin_step()
         self._step = (step, thread.id, self._now())
 

@@ -17,6 +17,8 @@ from xprof_tags._base import disguises
 _FOR_ITER = opcode.opmap["FOR_ITER"]
 #: A program that keeps making code, or recurses to ever new depths, would fill the memory.
 _MOST_SITES = 4096
+#: `Sites.here` and its nearest callers are always our own frames. Each that is visited costs time.
+_OWN_FRAMES = 4
 
 #: A function that is running, and the offset of its instruction.
 Frame = tuple[CodeType, int]
@@ -83,7 +85,7 @@ class Sites:
 
     def here(self) -> Site:
         key: list[int] = []
-        frame: FrameType | None = sys._getframe(1)
+        frame: FrameType | None = sys._getframe(_OWN_FRAMES)
         while frame is not None:
             key += (id(frame.f_code), frame.f_lasti)
             frame = frame.f_back

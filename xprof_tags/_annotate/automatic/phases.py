@@ -32,9 +32,9 @@ class Phases:
 
     def open(self, owner: Phase, name: str, *, script_reports_steps: bool) -> bool:
         """Returns whether a range was opened."""
-        if not WINDOWS.paths.may_record[0] or (session := self._router.ensure_session()) is None:
+        if (session := self._router.ensure_session()) is None:
             return False
-        around = _script_ranges()
+        around = _script_ranges() if thread.stack else []
         if not _PHASE_NAMES.isdisjoint(around):
             return False
         if script_reports_steps:
@@ -44,7 +44,8 @@ class Phases:
                 return False
             if not all(map(self._holds_several_phases, around)):
                 return False
-        session.set_repeat_check(_is_repeat)
+        if session.is_repeat is None:
+            session.set_repeat_check(_is_repeat)
         self._router.range(name, None).push(owner)
         return True
 

@@ -63,14 +63,16 @@ class StepReporter:
         return self._number >= _STEPS_TO_LEARN_FROM and window.capture is None
 
     def count_step(self) -> None:
-        """Count a step far from the window. Only a window that takes requests is given the step."""
-        if self._window is None or self._window.takes_requests:
-            self.begin(after_whole_step=True)
-            return
-        if self._step is not None:
+        """Count a step far from the window. The next begins only if a request may be waiting."""
+        window, was_begun = self._current_window(), self._step is not None
+        if was_begun:
             self.end(is_whole=False)
-        self._window.last_step = self._number
+        window.last_step = self._number
         self._number += 1
+        if window.takes_requests and WINDOWS.may_have_request(
+            None if was_begun else window.last_step
+        ):
+            self.begin(after_whole_step=False)
 
     def leave_to_script(self, window: Window) -> None:
         """The script is about to report a step. The calls so far only led up to it."""

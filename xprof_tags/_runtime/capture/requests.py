@@ -38,6 +38,13 @@ class Requests:
         self._change(begin_step)
         responder.running_step = window.step
 
+    def may_have_request(self, unreported_step: int | None) -> bool:
+        if (responder := self._responder) is None:
+            return True
+        if unreported_step is not None:
+            responder.count_step(unreported_step)
+        return responder.is_busy()
+
     def _responder_for(self, window: Window) -> Responder | None:
         if not self.may_answer:
             log.warn_once(

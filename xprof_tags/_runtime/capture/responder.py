@@ -16,6 +16,7 @@ from xprof_tags._runtime.window import Capture, Step, Window
 from xprof_tags.recorders import files
 
 _REQUESTS_REMEMBERED = 64
+_UNFINISHED = (Stage.SCHEDULED, Stage.RECORDING)
 
 
 class _Task:
@@ -72,6 +73,11 @@ class Responder:
             if _is_due_to_start(task, steps) or _is_due_to_finish(task):
                 return True
         return monotonic() >= self._next_look_at
+
+    def is_busy(self) -> bool:
+        """Whether it is time to look for a request, or one has yet to be carried out."""
+        has_task = self._task is not None and self._task.stage in _UNFINISHED
+        return has_task or monotonic() >= self._next_look_at
 
     def update(self) -> None:
         """Look for a request if it is time to, and start or finish a capture that is due."""
@@ -163,7 +169,7 @@ class Responder:
         self.capture, self._renewed_at = None, monotonic()
 
     def _withdraw(self) -> None:
-        if self._task is not None and self._task.stage in (Stage.SCHEDULED, Stage.RECORDING):
+        if self._task is not None and self._task.stage in _UNFINISHED:
             self._task.stage, self.capture = Stage.WITHDRAWN, None
 
     # Recording
