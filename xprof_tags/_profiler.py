@@ -249,6 +249,8 @@ class Profiler(Annotations):
         auto_tag: Find the steps, and tag `data`, `forward`, `backward`, `optimizer` and
             `evaluate`, with no annotations (`XPROF_TAGS_AUTO_TAG`). Steps and phases that the
             script reports itself take their place.
+        lines: Sample which lines of code are running, for the built-in trace (`XPROF_TAGS_LINES`).
+            It is on by default.
 
     Raises:
         ConfigError: A setting is unknown or invalid.
@@ -277,6 +279,7 @@ class Profiler(Annotations):
         device_time: bool | str | None = None,
         memory: bool | str | None = None,
         auto_tag: bool | str | None = None,
+        lines: bool | str | None = None,
         **unknown: NoReturn,
     ) -> None:
         global _newest_installed
@@ -295,6 +298,7 @@ class Profiler(Annotations):
                 "device_time": device_time,
                 "memory": memory,
                 "auto_tag": auto_tag,
+                "lines": lines,
                 **unknown,
             }
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
+from typing import NamedTuple as _NamedTuple
 from typing import TypeVar as _TypeVar
 
 from xprof_tags._base import log as _log
@@ -16,10 +17,12 @@ __all__ = [
     "Backend",
     "BackwardRange",
     "BackwardWatch",
+    "CompilerWatch",
     "DeviceTimer",
     "FrameworkProfiler",
     "LayerHooks",
     "LoopHooks",
+    "Recompile",
     "Unavailable",
 ]
 
@@ -235,6 +238,22 @@ class Backend:
         """Say where a training loop can be observed, for `auto_tag`. With None, it can't be."""
         return None
 
+    # The causes of slow steps
+
+    def batch_functions(self) -> Sequence[tuple[object, str]]:
+        """List the Python functions in which the framework's loaders make one batch.
+
+        A worker counts as busy, and its lines are sampled, while one of them is on its stack.
+
+        Returns:
+            Pairs of a module, and the name of a function or a method that is written in it.
+        """
+        return ()
+
+    def watch_compiler(self) -> CompilerWatch | None:
+        """Begin to note each function that is compiled again. With None, the trace has none."""
+        return None
+
     # The framework's own profiler
 
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
@@ -273,6 +292,49 @@ class Backend:
             Pairs of a module or class and the name of a function in it.
         """
         return ()
+
+
+class Recompile(_NamedTuple):
+    """A compiler's work on a function that it had compiled before.
+
+    Attributes:
+        start_ns: When it began, as from `time.time_ns()`.
+        duration_ns: How long it took.
+        function: The function's name. None is for a later part of the work on the one before.
+        file: The function's file, if it is the user's.
+        line: Its first line there.
+        reason: Why. Traces get shared, so it may hold shapes, but no variable's value.
+
+    Example:
+        >>> from xprof_tags.backend import Recompile
+        >>> Recompile(0, 10**9, "forward", "model.py", 12, "a new shape").function
+        'forward'
+    """
+
+    start_ns: int
+    duration_ns: int
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    reason: str | None = None
+
+
+class CompilerWatch(Protocol):
+    """Notes a framework's recompiles, from `Backend.watch_compiler`.
+
+    Example:
+        >>> class NeverRecompiles:
+        ...     def take(self):
+        ...         return []
+        ...
+        ...     def stop(self): ...
+    """
+
+    def take(self) -> Sequence[Recompile]:
+        """Return those that have ended since the last call."""
+
+    def stop(self) -> None:
+        """Undo what watching has changed. This is also called in a forked child."""
 
 
 class DeviceTimer(Protocol):
@@ -448,6 +510,8 @@ class LoopHooks:
         update_methods: The names of the methods with which an optimizer updates parameters.
         update_calls: Other methods that update parameters, or decide not to, such as a gradient
             scaler's. Their first argument is the optimizer.
+        copy_calls: Methods of tensors that may copy to a device. Only instances of exactly that
+            class see the wrapper. `copies_to_device` says what each call does.
         saves: Functions that save a checkpoint. They get no tag, but show that a loop has ended.
         replacements: Triples of a module or class, a name, and what stands there meanwhile. It is
             for an object whose own methods can't be wrapped.
@@ -471,6 +535,7 @@ class LoopHooks:
     optimizer_constructors: Sequence[tuple[object, str]] = ()
     update_methods: Sequence[str] = ("step",)
     update_calls: Sequence[tuple[object, str]] = ()
+    copy_calls: Sequence[tuple[type, str]] = ()
     saves: Sequence[tuple[object, str]] = ()
     replacements: Sequence[tuple[object, str, object]] = ()
     compiler_reads_layer_class: bool = False
@@ -489,6 +554,16 @@ class LoopHooks:
             anything else, such as an initialisation.
         """
         return None
+
+    def copies_to_device(self, tensor: Any, method: str, arguments: Sequence[object]) -> bool:
+        """Return whether a call of one of `copy_calls` copies from the host to a device.
+
+        Args:
+            tensor: The object whose method is called.
+            method: The method's name.
+            arguments: The values of the call's arguments, with those given by keyword.
+        """
+        return False
 
     def starts_workers(self, loader: Any) -> bool:
         """Return whether `iter(loader)` starts workers, and so is worth a `data` range.

@@ -87,6 +87,10 @@ class MXNetBackend(Backend):
     def loop_hooks(self) -> LoopHooks:
         return MXNetLoopHooks(self)
 
+    def batch_functions(self) -> Sequence[tuple[object, str]]:
+        names = ("same_process_iter", "_worker_fn", "_thread_worker_fn")
+        return [(mxnet.gluon.data.dataloader, name) for name in names]
+
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         return profilers.MXNetProfiler()  # It uses no CUPTI.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import mxnet
@@ -30,6 +31,8 @@ class MXNetLoopHooks(LoopHooks):
         ]
         name = "save_parameters"
         self.saves = [(mxnet.nd, "save"), *((each, name) for each in blocks if name in vars(each))]
+        # `as_in_context` and `split_and_load` end here.
+        self.copy_calls = [(mxnet.nd.NDArray, "copyto"), (mxnet.np.ndarray, "copyto")]
         self.optimizer_classes = [gluon.Trainer]
         self.optimizer_constructors = [(gluon.Trainer, "__init__")]
         if hasattr(mxnet, "module"):
@@ -42,6 +45,9 @@ class MXNetLoopHooks(LoopHooks):
     def graph_kind(self, runner: Any, /, *args: Any, **kwargs: Any) -> str:
         is_train = args[1] if len(args) > 1 else kwargs.get("is_train")
         return "forward" if (runner.for_training if is_train is None else is_train) else "inference"
+
+    def copies_to_device(self, tensor: Any, method: str, arguments: Sequence[object]) -> bool:
+        return any(map(_is_on_a_gpu, arguments)) and not _is_on_a_gpu(tensor)
 
     def keeps_iterator(self, loader: Any) -> bool:
         return isinstance(loader, mxnet.io.DataIter)  # It is its own iterator.
@@ -57,6 +63,13 @@ class MXNetLoopHooks(LoopHooks):
 
     def has_disabled_gradients(self) -> bool:
         return False  # They are off by default, also while a training batch is fetched.
+
+
+def _is_on_a_gpu(array_or_place: Any) -> bool:
+    place = array_or_place
+    if isinstance(place, mxnet.nd.NDArray):
+        place = place.device if hasattr(mxnet, "device") else place.context
+    return getattr(place, "device_type", None) == "gpu"
 
 
 def _with_subclasses(base: type) -> list[type]:

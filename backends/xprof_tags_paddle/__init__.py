@@ -10,10 +10,19 @@ import paddle
 from paddle.base import core
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.device.cuda.graphs import CUDAGraph
+from paddle.io.dataloader import fetcher
 
-from xprof_tags.backend import Backend, DeviceTimer, FrameworkProfiler, LoopHooks, Unavailable
+from xprof_tags.backend import (
+    Backend,
+    CompilerWatch,
+    DeviceTimer,
+    FrameworkProfiler,
+    LoopHooks,
+    Unavailable,
+)
 from xprof_tags_paddle import device, profilers
 from xprof_tags_paddle.loop_hooks import PaddleLoopHooks
+from xprof_tags_paddle.recompiles import ToStaticWatch
 
 
 class PaddleBackend(Backend):
@@ -97,6 +106,12 @@ class PaddleBackend(Backend):
 
     def loop_hooks(self) -> LoopHooks:
         return PaddleLoopHooks()
+
+    def batch_functions(self) -> Sequence[tuple[object, str]]:
+        return [(fetcher, "fetch")]
+
+    def watch_compiler(self) -> CompilerWatch:
+        return ToStaticWatch()
 
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         return profilers.PaddleProfiler(with_gpu)

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from torch.cuda import nvtx, profiler
+from torch.utils.data._utils import fetch
 
 from xprof_tags.backend import (
     Backend,
+    CompilerWatch,
     DeviceTimer,
     FrameworkProfiler,
     LayerHooks,
@@ -19,6 +21,7 @@ from xprof_tags.backend import (
 from xprof_tags_torch import device, profilers
 from xprof_tags_torch.layer_hooks import ModuleHooks
 from xprof_tags_torch.loop_hooks import TorchLoopHooks
+from xprof_tags_torch.recompiles import DynamoWatch
 
 
 def _unwrapped(name: str, binding: str) -> Callable[..., Any]:
@@ -109,6 +112,12 @@ class TorchBackend(Backend):
 
     def loop_hooks(self) -> LoopHooks:
         return TorchLoopHooks()
+
+    def batch_functions(self) -> Sequence[tuple[object, str]]:
+        return [(fetch, "fetch")]
+
+    def watch_compiler(self) -> CompilerWatch:
+        return DynamoWatch()
 
     def start_framework_profiler(self, *, with_gpu: bool) -> FrameworkProfiler:
         return profilers.TorchProfiler(with_gpu)

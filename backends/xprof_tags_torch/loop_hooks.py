@@ -7,7 +7,7 @@ optimizers are compiled away, and are skipped after an exception.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
@@ -38,6 +38,11 @@ class TorchLoopHooks(LoopHooks):
         # This also runs when an optimizer is unpickled or copied.
         self.optimizer_constructors = [(torch.optim.Optimizer, "_patch_step_function")]
         self.update_calls = [(torch.amp.GradScaler, "step")]
+        if torch.version.cuda or torch.version.hip:
+            self.copy_calls = [(torch.Tensor, "to"), (torch.Tensor, "cuda")]
+
+    def copies_to_device(self, tensor: Any, method: str, arguments: Sequence[object]) -> bool:
+        return bool(tensor.is_cpu) and (method == "cuda" or any(map(_names_a_gpu, arguments)))
 
     def starts_workers(self, loader: Any) -> bool:
         return bool(loader.num_workers)
@@ -78,6 +83,14 @@ class TorchLoopHooks(LoopHooks):
     def has_compiled_code(self) -> bool:
         compiler = sys.modules.get("torch._dynamo.convert_frame")
         return bool(compiler and compiler.output_codes.seen)
+
+
+def _names_a_gpu(argument: Any) -> bool:
+    if isinstance(argument, torch.Tensor):
+        return bool(argument.is_cuda)
+    return type(argument) is int or (
+        isinstance(argument, str | torch.device) and str(argument).startswith("cuda")
+    )
 
 
 def _with_dynamo_off(function: F) -> F:

@@ -22,7 +22,8 @@ def install(
     """Replace `owner.name` with `wrap(original)`. Returns what undoes that.
 
     With `only_if`, a framework's class goes on showing the original, as does any instance for
-    which that is false. It is for a compiler that would translate the wrapper.
+    which that is false. It is for a compiler that would translate the wrapper, and for code that
+    knows the original by its identity.
     """
     original, found = getattr(owner, name), vars(owner).get(name)
     is_method = isinstance(owner, type) and found is not None

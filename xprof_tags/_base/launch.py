@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 import zlib
 from contextlib import suppress
 
@@ -13,6 +14,8 @@ from xprof_tags._base import environment
 VARIABLE = "_XPROF_TAGS_RUN_ID"
 #: Containers can repeat a host's name and a pid. A forked process shares this with its parent.
 PROCESS_TOKEN = os.urandom(4).hex()
+#: A source file that has changed since then may differ from the code that is running.
+STARTED_AT = time.time()
 _main_pid_at_fork: int | None = None
 
 

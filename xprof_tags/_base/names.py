@@ -16,6 +16,9 @@ STEP_MEASUREMENT = "xprof_tags step measurement"  # the same, for a step
 NOTES = "xprof_tags notes"  # says how the window was timed, and what memory was read
 WAIT = "xprof_tags wait"  # says when and for how long a step waited for the device
 ERROR = "xprof_tags error"  # names the exception that ended the run
+LINE = "xprof_tags line"  # describes a line of code
+SAMPLES = "xprof_tags samples"  # says which lines were running at some instants
+GC, RECOMPILE = "garbage collection", "recompile"  # ranges in which the job paused
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
 #: Marks that say what automatic tagging learned of a step only after it had begun.

@@ -50,6 +50,7 @@ class Settings(NamedTuple):
     device_time: bool | None = None  # None: on, unless a tool is attached
     memory: bool = False
     auto_tag: bool = False
+    lines: bool = True
 
 
 class _Invalid(Exception):
@@ -153,6 +154,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "device_time": _parse_flag,
     "memory": _parse_flag,
     "auto_tag": _parse_flag,
+    "lines": _parse_flag,
 }
 #: Each setting's environment variable.
 VARIABLES = {key: f"XPROF_TAGS_{key.upper()}" for key in _PARSERS}

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
+
 from xprof_tags._base import environment, log
 from xprof_tags._settings.config import Settings
 from xprof_tags.recorders.base import Combined, Recorder, RecorderContext, warn_of_failure
 from xprof_tags.recorders.measurements import MakeMeter
+from xprof_tags.recorders.watchers import Watcher
 
 #: Recorders start in this order and close in the opposite one, so that the time which the slow
 #: ones take stays out of the others' ranges.
@@ -66,4 +69,13 @@ def _make(name: str, settings: Settings, context: RecorderContext) -> Recorder:
     )
     if is_timed and context.worker_clock is None:
         meters.append(DeviceTimeMeter)
-    return TraceRecorder(context, meters)
+    if context.worker_clock is not None:
+        return TraceRecorder(context, meters)
+    from xprof_tags.recorders.pauses import CollectionWatcher, CompilerWatcher
+
+    watchers: list[type[Watcher]] = [CollectionWatcher, CompilerWatcher]
+    if settings.lines and sys.platform == "linux":
+        from xprof_tags.recorders.lines import LineWatcher
+
+        watchers.append(LineWatcher)
+    return TraceRecorder(context, meters, watchers)

@@ -1,4 +1,4 @@
-"""Notes how fast and how busy the machine was, so that `diff` doesn't blame that on a tag."""
+"""Notes how fast and how busy the machine was, so that a report doesn't blame that on a tag."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from xprof_tags._base.stack import thread
+from xprof_tags.recorders import cpu_limits
 
 _SAMPLE_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
 #: Reading the helpers' times takes 30 microseconds for each. This holds it to 0.2% of the run.
@@ -112,6 +113,7 @@ class MachineGauge:
         self._samples: deque[int] = deque(maxlen=1000)
         self._next_sample_at = 0
         self._cpu_times = _read_cpu_times()
+        self._quota = cpu_limits.read_quota()
 
     def sample(self) -> None:
         """Between steps, time a piece of work that is always the same."""
@@ -144,7 +146,15 @@ class MachineGauge:
             seconds = last.read_at - first.read_at
             figures["all_cores_used"] = round((last.used - first.used) / seconds, 3)
             figures["all_cores_stolen"] = round((last.stolen - first.stolen) / seconds, 3)
-        return figures
+        return figures | self._limits()
+
+    def _limits(self) -> dict[str, float]:
+        before, quota = self._quota, cpu_limits.read_quota()
+        limits = {"usable_cores": cpu_limits.usable_cores(quota), "all_cores": os.cpu_count() or 1}
+        if before and quota and (periods := quota.periods - before.periods) > 0:
+            throttled = quota.throttled_periods - before.throttled_periods
+            limits["throttled_share"] = round(throttled / periods, 3)
+        return limits
 
 
 class SchedulerClock:

@@ -24,6 +24,7 @@ from xprof_tags.recorders.base import OpenRange, Recorder, RecorderContext
 from xprof_tags.recorders.machine import MachineGauge, SchedulerClock
 from xprof_tags.recorders.measurements import MakeMeter, Meter
 from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
+from xprof_tags.recorders.watchers import Watcher, Watchers
 
 _BUFFER_LIMIT = 1024 * VALUES_PER_RANGE
 _THREAD_NAME_LIMIT = 4096
@@ -34,7 +35,12 @@ _is_ready = attrgetter("is_ready")
 class TraceRecorder(Recorder):
     """Steps and `close` come with the library's lock held. Ranges and marks never wait for it."""
 
-    def __init__(self, context: RecorderContext, meters: Sequence[MakeMeter] = ()) -> None:
+    def __init__(
+        self,
+        context: RecorderContext,
+        meters: Sequence[MakeMeter] = (),
+        watchers: Sequence[type[Watcher]] = (),
+    ) -> None:
         in_worker = context.worker_clock is not None
         stem = files.stem(context.rank, worker_of=context.files.owner if in_worker else None)
         self._path = files.reserve(context.folder, stem, ".trace.json")
@@ -51,6 +57,7 @@ class TraceRecorder(Recorder):
         self._named_threads: set[int] = set()
         self._range_ids = itertools.count(1)
         self._step = (0, 0, 0)  # its number, thread and start
+        self._watchers = Watchers(watchers, context)
         self._window_start = (thread.id, time.perf_counter_ns())
         self._gauge = MachineGauge()
         self._scheduler = SchedulerClock()
@@ -105,6 +112,7 @@ class TraceRecorder(Recorder):
 
     def set_backend(self, backend: Backend) -> None:
         self._backend = backend
+        self._watchers.set_backend(backend)
         self._add_line(self._metadata(names.DOMAIN, {**self._header, "backend": backend.name}))
 
     def note(self, name: str, facts: Mapping[str, object]) -> None:
@@ -131,6 +139,8 @@ class TraceRecorder(Recorder):
 
     def begin_step(self, step: int) -> None:
         self._step_meter_tokens = self._begin_meters() if self._ready_meters else []
+        if thread.id != self._step[1]:
+            self._watchers.follow_this_thread()
         self._scheduler.begin_step()
         self._step = (step, thread.id, self._now())
 
@@ -161,11 +171,14 @@ class TraceRecorder(Recorder):
         self._gauge.sample()
 
     def flush(self) -> None:
+        self._other_lines += self._watchers.take_if_due()
         self._flush(_take_all(self._ended_ranges))
 
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         now = self._now()
         self._scheduler.close()
+        figures = self._gauge.figures()
+        self._other_lines += self._watchers.close()
         self._note_if_asynchronous()
         for meter in self._meters:
             meter.close()
@@ -182,7 +195,7 @@ class TraceRecorder(Recorder):
         for (tag, step, thread_id, start), end in ends.items():
             if start <= now:
                 clipped += (tag, step, thread_id, start, end)
-        if figures := self._gauge.figures():
+        if figures:
             self._other_lines.append(self._metadata(names.MACHINE, figures))
         self._flush(clipped)
         window = self._overlapping(names.WINDOW, names.DOMAIN, *self._window_start, now, "")
@@ -196,6 +209,7 @@ class TraceRecorder(Recorder):
     def forget_after_fork(self) -> None:
         for meter in self._meters:
             meter.forget_after_fork()
+        self._watchers.release()
         self._scheduler.close()
         self._close_file()
 

@@ -42,6 +42,9 @@ class _Framework:
         self.loop.add(hooks.graph_calls, wrappers.graph_call)
         only_if = wrappers.is_outermost if hooks.compiler_reads_layer_class else None
         self.loop.add(hooks.layer_calls, wrappers.layer_call, only_if)
+        for owner, name in hooks.copy_calls:
+            wrap_copy = functools.partial(wrappers.copy, name=name)
+            self.loop.add([(owner, name)], wrap_copy, functools.partial(wrappers.sees_copy, owner))
         wrap_constructor = functools.partial(wrappers.constructor, then=self._optimizer_was_made)
         self.constructors.add(hooks.optimizer_constructors, wrap_constructor)
         if may_have_optimizers:

@@ -13,8 +13,9 @@ from xprof_tags._base.stack import OWNER, TAG, HookOwner, thread
 from xprof_tags._runtime import closing
 from xprof_tags._runtime.windows import WINDOWS
 
+TO_DEVICE = "to_device"
 #: Nothing is added inside a range that has one of these names.
-_PHASE_NAMES = {DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATE, "checkpoint"}
+_PHASE_NAMES = {DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATE, "checkpoint", "todevice"}
 #: The usual names of a range that holds several phases.
 _CONTAINER_NAME = re.compile(r"(train|training)?(iter|iteration|step|batch|epoch|loop)?")
 _MOST_NAMES = 4096
@@ -55,7 +56,7 @@ class Phases:
             self._phase_in.update(dict.fromkeys(_script_ranges()))
 
     def _note_phase_in(self, script_ranges: list[str], phase: str) -> None:
-        if phase != EVALUATE and len(self._phase_in) < _MOST_NAMES:
+        if phase not in (EVALUATE, TO_DEVICE) and len(self._phase_in) < _MOST_NAMES:
             for each in script_ranges:
                 if self._phase_in.setdefault(each, phase) != phase:
                     self._phase_in[each] = None

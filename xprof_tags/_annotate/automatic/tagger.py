@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from xprof_tags._annotate.automatic.call_sites import Site, Sites
 from xprof_tags._annotate.automatic.observer import COUNTING, OFF, Call, Observer
-from xprof_tags._annotate.automatic.phases import Phase, Phases
+from xprof_tags._annotate.automatic.phases import TO_DEVICE, Phase, Phases
 from xprof_tags._annotate.automatic.records import Layer, Loader, Optimizer, Pass, Records
 from xprof_tags._annotate.automatic.step_finder import EVALUATE, OPTIMIZER, StepFinder
 from xprof_tags._annotate.automatic.steps import StepReporter
@@ -163,6 +163,22 @@ class Tagger(Observer):
     def note_save(self) -> None:
         if self.current_call is None and self._thread is threading.current_thread():
             self._finder.save(self._sites.here())
+
+    def begin_copy(
+        self, call: Call, hooks: LoopHooks, tensor: object, method: str, arguments: Sequence[object]
+    ) -> None:
+        """A copy says nothing of where steps begin, so it is only tagged in one that is running."""
+        is_in_step = WINDOWS.current is not None and WINDOWS.current.step is not None
+        is_outermost = self.wrapper_fetch is None and self._evaluation_loop is None
+        is_followed = self._thread is threading.current_thread()
+        if (
+            is_in_step
+            and is_outermost
+            and is_followed
+            and hooks.copies_to_device(tensor, method, arguments)
+        ):
+            self.current_call = call
+            self._open(call, TO_DEVICE)
 
     def begin_layer_call(self, call: Call, hooks: LoopHooks, layer: object) -> None:
         if self._layers.get(layer) is None and not hooks.has_parameters(layer):

@@ -31,6 +31,7 @@ class Wrappers(TrainingWrappers):
         self.tagger = tagger
         self._is_at = self._hide(_is_at)
         self._hide(Wrappers._stand_in_for)
+        hooks.hide_from_compiler(Wrappers.sees_copy, with_callees=True)
 
     def is_outermost(self, layer: object) -> bool:
         return self.tagger.current_call is None and not compile_guard.compiling()
@@ -57,6 +58,22 @@ class Wrappers(TrainingWrappers):
             return observe(tagger.begin_graph_call, (args, kwargs), original, args, kwargs)
 
         return self._hide(run_graph)
+
+    def sees_copy(self, owner: type, tensor: object) -> bool:
+        """A tensor's subclass may know the method by its identity, and so must get the original."""
+        is_outermost = type(tensor) is owner and self.is_outermost(tensor)
+        return is_outermost and not self.hooks.is_building_graph()
+
+    def copy(self, original: Function, name: str) -> Function:
+        tagger, observe = self.tagger, self._observe
+
+        def copy_tensor(*args: Any, **kwargs: Any) -> Any:
+            if compile_guard.compiling() or tagger.current_call is not None:
+                return original(*args, **kwargs)
+            details = args[0], name, (*args[1:], *kwargs.values())
+            return observe(tagger.begin_copy, details, original, args, kwargs)
+
+        return self._hide(copy_tensor)
 
     def save(self, original: Function) -> Function:
         tagger, tell = self.tagger, self._tell

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xprof_tags.analysis.diff import samples
+from xprof_tags.analysis.diff import lines, samples
 from xprof_tags.analysis.diff.comparison import (
     Doubt,
     StepChange,
@@ -33,7 +33,7 @@ class RankComparison:
         typical = _typical(*untagged, is_rare=False)
         verdict = self._unless_waiting(judge.tag(*typical, None, None), judge.after.on_device)
         before, after = map(_times, untagged, typical)
-        return StepChange(
+        step = StepChange(
             judge.after.rank.number,
             judge.before.rank.number,
             clock,
@@ -47,6 +47,12 @@ class RankComparison:
             judge.has_enough_steps and judge.machines[False].is_erratic,
             TagChange((), (), judge.after.rank.number, clock, before, after, verdict),
         )
+        if "slower" in (step.verdict.word, step.outside.word):
+            old_ns, new_ns = (
+                (each.mean_ns or 0) + (each.outside_ns or 0) for each in (step.before, step.after)
+            )
+            step.line = lines.that_grew(judge.before.rank, judge.after.rank, new_ns - old_ns)
+        return step
 
     def tag(self, old: Row, new: Row) -> TagChange:
         is_outside = new.place is Place.OUTSIDE_STEPS

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from xprof_tags.analysis.model import Place
+from xprof_tags.analysis.model import CodeLine, Place
 
 
 class Doubt(Enum):
@@ -69,6 +69,16 @@ class TagChange:
         return ratio(self.before.median_ns, self.after.median_ns)
 
 
+class LineChange(NamedTuple):
+    """A line as it is in the second run, and its time per step. 0 is for too few samples."""
+
+    line: CodeLine
+    path: tuple[str, ...]
+    worker: bool
+    before_ns: float
+    after_ns: float
+
+
 class StepFigures(NamedTuple):
     """The steps of one rank in one run. The times are None without steps."""
 
@@ -104,6 +114,8 @@ class StepChange:
     #: Whether a busy machine may have slowed the first run by any amount.
     has_erratic_baseline: bool
     untagged: TagChange
+    #: The line that accounts for most of a slowdown, if one does.
+    line: LineChange | None = None
 
     @property
     def ratio(self) -> float | None:

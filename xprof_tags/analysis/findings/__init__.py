@@ -5,11 +5,23 @@ docs/reports.md lists the rules and their thresholds.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from xprof_tags.analysis.findings import gpu, memory, slowdown, stalls, straggler, timing
+from xprof_tags.analysis.findings import (
+    cpu,
+    data,
+    gpu,
+    memory,
+    pauses,
+    slowdown,
+    stalls,
+    straggler,
+    timing,
+)
 from xprof_tags.analysis.findings.base import Problem
+from xprof_tags.analysis.findings.overlap import Explained
 from xprof_tags.analysis.measure import Pass, Rank, Report
 
 
@@ -18,10 +30,15 @@ class Finding(NamedTuple):
     evidence: str
     advice: str
     rank: int
+    #: The most that a cure could save in a step.
+    saving_ns: int | None
 
 
 def find(report: Report, loop: Pass) -> list[Finding]:
-    """Return a pass's findings: each kind at most once, for the rank where it is worst."""
+    """Return a pass's findings, with the largest saving first.
+
+    Each kind comes at most once, for the rank where it is worst.
+    """
     ranks = loop.ranks
 
     def on_each_rank(rule: Callable[[Rank], Iterator[Problem]]) -> list[tuple[Problem, Rank]]:
@@ -30,27 +47,39 @@ def find(report: Report, loop: Pass) -> list[Finding]:
     def others(rank: Rank) -> list[Rank]:
         return [other for other in ranks if other is not rank]
 
+    on_host = defaultdict(list)
+    for rank in ranks:
+        on_host[rank.host_name].append(rank)
+    # Causes come before their symptoms, which are left out where the causes explain them.
     problems = {
+        "garbage-collection": on_each_rank(lambda rank: pauses.garbage_collection(rank, ranks)),
+        "recompiles": on_each_rank(pauses.recompiles),
+        "cpu-starved": on_each_rank(lambda rank: cpu.starved(rank, on_host[rank.host_name])),
         "slowdown": on_each_rank(lambda rank: slowdown.find(rank, others(rank))),
-        "data-bound": on_each_rank(timing.data_bound),
+        "data-bound": on_each_rank(lambda rank: data.data_bound(rank, on_host[rank.host_name])),
         "straggler": [] if report.missing else list(straggler.find(ranks)),  # It may be that one.
         "stalls": on_each_rank(lambda rank: stalls.find(rank, others(rank))),
         "outside-steps": on_each_rank(timing.outside_steps),
+        "untagged-time": on_each_rank(timing.untagged_time),
         "gpu-idle": on_each_rank(gpu.idle),
         "exposed-communication": on_each_rank(gpu.exposed_communication),
-        "untagged-time": on_each_rank(timing.untagged_time),
         "warm-up": on_each_rank(timing.warm_up),
         "memory-growth": on_each_rank(memory.growth),
     }
-    findings = []
+    findings, explained = [], Explained()
     for finding_id, found in problems.items():
+        found = [(problem, rank) for problem, rank in found if not explained.covers(problem, rank)]
         if not found:
             continue
+        explained.add(found)
         worst, rank = max(found, key=lambda item: item[0].severity)
         where = [f"on {rank.label}"] * (len(ranks) > 1)
         if loop.name is not None:
             where.append(f"{'after' if finding_id == 'outside-steps' else 'in'} the {loop.name}")
         evidence = ", ".join([*where, worst.evidence])
+        if finding_id == "garbage-collection":
+            evidence += pauses.on_which_ranks(ranks)
+        saving_ns = None if worst.saving_ns is None else round(worst.saving_ns)
         evidence = evidence[0].upper() + evidence[1:]
-        findings.append(Finding(finding_id, evidence, worst.advice, rank.number))
-    return findings
+        findings.append(Finding(finding_id, evidence, worst.advice, rank.number, saving_ns))
+    return sorted(findings, key=lambda finding: -(finding.saving_ns or 0))

@@ -4,10 +4,26 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xprof_tags.analysis.measure import Rank
+from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
 from xprof_tags.analysis.model import Ints
-from xprof_tags.analysis.model.text import percent
+from xprof_tags.analysis.model.text import duration, percent
+
+
+class Cost(NamedTuple):
+    """Where a problem loses its time, which shows whether another has the same cause."""
+
+    #: For each step of the rank's `times`.
+    step_ns: Ints
+    #: The phases, with None for untagged time. With no set, the time may be lost anywhere.
+    phases: frozenset[Row | None] | None
+    may_wait_for_ranks: bool = False
+
+
+def phase_of(row: Row | None) -> Row | None:
+    while row is not None and not row.is_phase:
+        row = row.parent
+    return row
 
 
 class Problem(NamedTuple):
@@ -18,6 +34,9 @@ class Problem(NamedTuple):
     #: A sentence that starts in lower case, so that "On rank N, " can be put before it.
     evidence: str
     advice: str
+    #: The most that a cure could save in a step.
+    saving_ns: float | None = None
+    cost: Cost | None = None
 
 
 def steady_share(rank: Rank, times: Ints) -> float:
@@ -39,6 +58,14 @@ def whole(rank: Rank) -> str:
     return "the step" if rank.has_steps else "the tagged time" if rank.rows else "the time"
 
 
-def gain(share: float, of: str) -> str:
+def gain(saving_ns: float, share: float) -> str:
     """Return the sentence that ends a finding's evidence."""
-    return f" Fixing this would save at most {percent(share)} of {of}."
+    return f" Fixing this would save at most {duration(saving_ns)} a step ({share:.0%})."
+
+
+def gain_of(rank: Rank, share: float) -> tuple[float | None, str]:
+    """Return the saving of a share of the step after the warm-up, and the sentence for it."""
+    if not rank.has_steps:
+        return None, f" Fixing this would save at most {percent(share)} of {whole(rank)}."
+    saving_ns = share * rank.times.steady_mean_ns
+    return saving_ns, gain(saving_ns, share)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from xprof_tags.analysis.findings import tag_names
 from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.model import tag_names
 
 
 class Suspicion(IntEnum):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from xprof_tags.analysis.findings.base import Problem, describe_share, gain, whole
+from xprof_tags.analysis.findings import citations
+from xprof_tags.analysis.findings.base import Cost, Problem, describe_share, gain_of
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
 from xprof_tags.analysis.model import Activity, Place
@@ -19,24 +20,31 @@ _MIN_PART = 0.1
 def idle(rank: Rank) -> Iterator[Problem]:
     share = _share(rank, Activity.IDLE)
     if share > 0.5:
+        saving_ns, sentence = gain_of(rank, share)
+        is_by_step = rank.times.source == "kernels" and rank.has_steps
         yield Problem(
             share,
             f"the GPU is idle for {describe_share(rank, share)}{_where(rank, Activity.IDLE)}."
-            + gain(share, whole(rank)),
+            + citations.wait_for_device(rank)
+            + sentence,
             "Shorten or overlap the host's work, avoid waits such as .item(), or use larger "
             "batches or CUDA graphs.",
+            saving_ns,
+            Cost(rank.times.of(None, Activity.IDLE), None) if is_by_step else None,
         )
 
 
 def exposed_communication(rank: Rank) -> Iterator[Problem]:
     share = _share(rank, Activity.COMMUNICATION)
     if share >= 0.1:
+        saving_ns, sentence = gain_of(rank, share)
         yield Problem(
             share,
             f"the GPU communicates and computes nothing for {describe_share(rank, share)}"
-            f"{_where(rank, Activity.COMMUNICATION)}." + gain(share, whole(rank)),
+            f"{_where(rank, Activity.COMMUNICATION)}.{sentence}",
             "Overlap the collectives with compute, or send less, as with gradient accumulation "
             "or 16-bit gradients. A collective also waits for the slowest rank, so compare them.",
+            saving_ns,
         )
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis.findings import blame
+from xprof_tags.analysis.findings import blame, citations
+from xprof_tags.analysis.findings.base import Cost, phase_of
 from xprof_tags.analysis.findings.blame import Suspicion
 from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.measure.lines import MIN_LINE_SAMPLES
 from xprof_tags.analysis.measure.slow_steps import numbers_restart
-from xprof_tags.analysis.model import Ints, Mask
+from xprof_tags.analysis.model import Floats, Ints, Mask
 from xprof_tags.analysis.model.text import duration, join, ordinal, quoted
 
 _MAX_TAGS_NAMED = 3
@@ -75,6 +77,35 @@ def describe(causes: list[Growth], suspicion: Suspicion, others: list[Rank]) -> 
     return f"The extra time is {join(places)}" + (
         ", where it may be waiting for another rank." if may_wait else "."
     )
+
+
+def cite_lines(rank: Rank, is_slow: Mask, is_usual: Mask) -> str:
+    """Return a sentence to append, on the lines that the slow steps have and the others don't."""
+    times = rank.times
+
+    def extra_ns(per_step: Floats | Ints) -> float:
+        steady = per_step[times.covered][times.steady]
+        return float(steady[is_slow].mean() - steady[is_usual].mean())
+
+    # A wait for the device grows with whatever the device does, and so names no cause.
+    entries = [each for each in rank.lines.entries if not (each.worker or each.waits_for_device)]
+    parts = [(each, extra_ns(each.per_step_ns(len(times.covered)))) for each in entries]
+    whole_ns = float(
+        times.step_ns[times.steady][is_slow].mean() - times.step_ns[times.steady][is_usual].mean()
+    )
+    cited = [
+        f"{citations.cite(entry, with_caller=True)}"
+        for entry, share in citations.largest(parts, whole_ns)
+        if share * whole_ns * is_slow.sum() >= MIN_LINE_SAMPLES * entry.total_ns / len(entry.steps)
+    ]
+    return f" It is at {join(cited, 'and at')}." if cited else ""
+
+
+def cost_of(rank: Rank, extra_ns: Ints, causes: list[Growth], others: list[Rank]) -> Cost:
+    """`extra_ns` is for the steps after the warm-up."""
+    phases = frozenset(phase_of(cause.row) for cause in causes) or None
+    may_wait = bool(others) and suspicion_of(causes, others) <= Suspicion.MAY_WAIT
+    return Cost(np.r_[np.zeros(rank.times.warm_up, np.int64), extra_ns], phases, may_wait)
 
 
 def suspicion_of(causes: list[Growth], others: list[Rank]) -> Suspicion:

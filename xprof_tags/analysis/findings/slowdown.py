@@ -42,13 +42,17 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
         change = f"the step grows from {duration(before_ns)} to {duration(late_ns)}"
     else:
         change = f"a step takes {duration(slow_ns)}, up from {duration(before_ns)}"
-    share = float((slow_ns - before_ns) / slow_ns)
+    saving_ns = float((slow_ns - before_ns) * is_slow.mean())
+    share = min(saving_ns / rank.times.steady_mean_ns, 1)
+    extra_ns = np.maximum(step_ns - int(before_ns), 0) * is_slow
     if is_machine:
         yield Problem(
             share,
             f"{when}, {change}. The training thread waits {duration(extra_wait_ns)} longer for a "
-            "CPU." + gain(share, "those steps"),
+            "CPU." + gain(saving_ns, share),
             "Look for other programs, or too many workers and threads, on this machine.",
+            saving_ns,
+            slow_steps.cost_of(rank, np.minimum(extra_ns, waited_ns), [], []),
         )
         return
     causes = slow_steps.what_grew(rank, is_slow, is_before)
@@ -60,5 +64,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             f"--steps-after {numbers[first]}:{'' if is_slow[-1] else numbers[end - 1] + 1}."
         )
     evidence = f"{when}, {change}. {slow_steps.describe(causes, suspicion, others)}"
-    evidence += slow_steps.mention_busy_machine(rank, is_slow)
-    yield Problem(suspicion + share, evidence + gain(share, "those steps"), advice)
+    evidence += slow_steps.cite_lines(rank, is_slow, is_before)
+    evidence += slow_steps.mention_busy_machine(rank, is_slow) + gain(saving_ns, share)
+    cost = slow_steps.cost_of(rank, extra_ns, causes, others)
+    yield Problem(suspicion + share, evidence, advice, saving_ns, cost)

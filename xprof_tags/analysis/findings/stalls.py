@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis.findings import slow_steps, tag_names
+from xprof_tags.analysis.findings import citations, slow_steps
 from xprof_tags.analysis.findings.base import Problem, gain
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.measure.slow_steps import first_of_each_burst, numbers_restart, period
-from xprof_tags.analysis.model import Ints, Mask
+from xprof_tags.analysis.model import Ints, Mask, tag_names
 from xprof_tags.analysis.model.text import duration, join, ordinal
 
 #: Irregular stalls might just be long batches, and must take this many times as long as usual.
@@ -57,16 +57,20 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
         return
 
     found = sorted(found, key=lambda each: -each.cost_ns)[:2]
-    sentences, suspicions = [], []
+    sentences, suspicions, has_line = [], [], False
+    all_causes: list[slow_steps.Growth] = []
     for series in found:
         if series is found[0] or series.cost_ns >= 0.2 * cost_ns:
             causes = slow_steps.what_grew(rank, series.is_stall, is_usual)
             suspicions.append(slow_steps.suspicion_of(causes, others))
+            lines = slow_steps.cite_lines(rank, series.is_stall, is_usual)
+            all_causes, has_line = all_causes + causes, has_line or bool(lines)
             stall_ns = step_ns[series.is_stall].mean()
             sentences.append(
                 f"{_how_often(series, numbers)}, taking {duration(stall_ns)} "
                 f"where others take {duration(usual_ns)}. "
                 + slow_steps.describe(causes, suspicions[-1], others)
+                + lines
                 + slow_steps.mention_busy_machine(rank, series.is_stall)
             )
     untagged_ns, worst = rank.times.untagged_ns[steady], found[0]
@@ -74,10 +78,15 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
         "The usual causes are logging, checkpoints, garbage collection, recompiling and a loader "
         "that starts or falls behind. Do such work less often, or in the background."
     )
-    if worst.period is not None and untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns:
+    if has_line:
+        advice = citations.CURE_FOR_A_LINE
+    elif worst.period is not None and untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns:
         advice += _MAY_BE_BETWEEN_ROUNDS
-    evidence = " Also, ".join(sentences) + gain(share, "the mean step")
-    yield Problem(suspicions[0] + share, evidence, advice)
+    saving_ns = cost_ns / len(step_ns)
+    evidence = " Also, ".join(sentences) + gain(saving_ns, share)
+    is_named = np.any([each.is_stall for each in found], axis=0)
+    cost = slow_steps.cost_of(rank, extra_ns * is_named, all_causes, others)
+    yield Problem(suspicions[0] + share, evidence, advice, saving_ns, cost)
 
 
 def _split_by_cause(rank: Rank, extra_ns: Ints) -> list[Mask]:

@@ -13,12 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
-from xprof_tags.analysis.findings import blame
-from xprof_tags.analysis.findings.base import Problem, gain
+from xprof_tags.analysis.findings import blame, citations, data
+from xprof_tags.analysis.findings.base import Cost, Problem, gain, phase_of
 from xprof_tags.analysis.findings.blame import Suspicion
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS, exceeds_noise
-from xprof_tags.analysis.model import NONE, Activity, Ints, Mask, Place
+from xprof_tags.analysis.model import NONE, Activity, Ints, Mask, Place, tag_names
 from xprof_tags.analysis.model.text import duration, quoted
 
 _MIN_STEPS = 3
@@ -174,7 +174,7 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
         evidence += f", compared with {duration(worst.their_ns)} on the other ranks"
         evidence += ", which wait for it" if others_wait else ""
         advice = _compare_advice(worst.times.rank)
-    evidence += "." + _gain(worst)
+    evidence += "." + _cite_lines(worst) + _gain(worst)
     unresolved = [each for each in rivals if each.suspicion is worst.suspicion]
     if unresolved and others_wait and worst.suspicion < Suspicion.LOADER and not is_from_kernels:
         other = unresolved[0]
@@ -182,7 +182,7 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
             f" If that tag has a collective, it may instead be waiting for {other.label()} on rank "
             f"{other.times.rank.number}: the trace cannot tell."
         )
-    return Problem(worst.extra_ns, evidence, advice), worst.times.rank
+    return Problem(worst.extra_ns, evidence, advice, worst.extra_ns, _cost(worst)), worst.times.rank
 
 
 def _position(excess: _Excess) -> int:
@@ -198,12 +198,32 @@ def _blame_last_to_arrive(wait: _Excess) -> tuple[Problem, Rank] | None:
         f"the work before {wait.label()} takes longer, though no single tag stands out. Rank "
         f"{wait.times.rank.number} waits there for {duration(wait.extra_ns)} per step."
     )
-    problem = Problem(wait.extra_ns, evidence + _gain(wait), _compare_advice(late.rank))
+    problem = Problem(
+        wait.extra_ns, evidence + _gain(wait), _compare_advice(late.rank), wait.extra_ns
+    )
     return problem, late.rank
 
 
 def _gain(excess: _Excess) -> str:
-    return gain(excess.extra_ns / max(excess.times.period_ns, excess.extra_ns), "the step")
+    return gain(excess.extra_ns, excess.extra_ns / max(excess.times.period_ns, excess.extra_ns))
+
+
+def _cite_lines(excess: _Excess) -> str:
+    rank, row = excess.times.rank, excess.times.row(excess.key)
+    if row is not None and tag_names.is_loader(row.name):
+        return data.describe_lines(rank, row).text
+    lines = rank.lines.of(row, is_outside=excess.key[0] is Place.OUTSIDE_STEPS)
+    return citations.where_time_goes(
+        lines, int(excess.times.of(excess.key).sum()), "that time"
+    ).text
+
+
+def _cost(excess: _Excess) -> Cost | None:
+    if excess.key[0] is not Place.IN_STEPS:
+        return None
+    extra_ns = np.maximum(excess.times.of(excess.key) - int(excess.their_ns), 0) * excess.is_slow
+    warm_up = np.zeros(excess.times.rank.times.warm_up, np.int64)
+    return Cost(np.r_[warm_up, extra_ns], frozenset([phase_of(excess.times.row(excess.key))]))
 
 
 def _compare_advice(rank: Rank) -> str:

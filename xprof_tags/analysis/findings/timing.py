@@ -4,71 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xprof_tags.analysis.findings import tag_names
-from xprof_tags.analysis.findings.base import Problem, describe_share, gain, steady_share, whole
-from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.findings import citations
+from xprof_tags.analysis.findings.base import (
+    Cost,
+    Problem,
+    describe_share,
+    gain,
+    gain_of,
+    steady_share,
+)
+from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
-from xprof_tags.analysis.model import Activity, Place
+from xprof_tags.analysis.model import Place, tag_names
 from xprof_tags.analysis.model.text import duration, join, percent, quoted
 
 _MAX_TAGS_NAMED = 3
-_LOADER_ADVICE = (
-    "Give the loader more workers, or cache what it prepares. "
-    "annotate(transforms, recursive=True) shows which part is slow."
-)
-
-
-def data_bound(rank: Rank) -> Iterator[Problem]:
-    """Find tags in which the training thread, and the device if there is one, waits for data."""
-    if rank.lacks_true_times:
-        return
-    times = rank.times
-    for row in rank.rows_in(Place.IN_STEPS):
-        # A prefetching thread or task can be busy all the time without delaying the step.
-        if not row.on_training_thread or row.is_async:
-            continue
-        share = times.share(row) or 0
-        if share < 0.1 or not tag_names.is_loader(row.name):
-            continue
-        if len(times.step_ns):
-            # Kernels that the tag launches are work, which a faster loader would not shorten.
-            share = steady_share(rank, times.of(row, Activity.IDLE | Activity.COPY))
-        if share < 0.3 or row.total_ns < MIN_COST_NS:
-            continue
-        evidence = f'waiting in "{row.name}" takes {describe_share(rank, share)}.'
-        path = row.path
-        subtree = [
-            other for other in rank.rows_in(Place.IN_STEPS) if other.path[: len(path)] == path
-        ]
-        waits = [other.self_ns for other in subtree if tag_names.waits_for_ranks(other.name)]
-        if 2 * sum(waits) > row.total_ns:
-            continue
-        worker_row = _slowest_worker_tag(rank)
-        slowest = worker_row or max(subtree, key=lambda other: other.self_ns)
-        if not worker_row and tag_names.is_loader(slowest.name):
-            advice = _LOADER_ADVICE
-        else:
-            kind = "worker tag" if worker_row else "tag in it"
-            per_call = duration(slowest.self_ns / slowest.count)
-            evidence += f' The slowest {kind} is "{slowest.name}", at {per_call} per call.'
-            advice = f'Speed up or cache "{slowest.name}", or give the loader more workers.'
-        yield Problem(share, evidence + gain(share, whole(rank)), advice)
-
-
-def _slowest_worker_tag(rank: Rank) -> Row | None:
-    """Only time during the steps counts, since another loader's workers may run between them."""
-
-    def self_ns_in_steps(row: Row) -> float:
-        if not rank.has_steps:
-            return row.self_ns
-        return row.self_ns * int(rank.host.of(row).sum()) / max(row.total_ns, 1)
-
-    rows = sorted((row for row in rank.rows if row.worker), key=lambda row: -row.self_ns)
-    slowest, slowest_ns = None, 0.0
-    for row in rows:
-        if row.self_ns > slowest_ns and (row_ns := self_ns_in_steps(row)) > slowest_ns:
-            slowest, slowest_ns = row, row_ns
-    return slowest
 
 
 def untagged_time(rank: Rank) -> Iterator[Problem]:
@@ -77,12 +27,28 @@ def untagged_time(rank: Rank) -> Iterator[Problem]:
     times = rank.times
     if (share := steady_share(rank, times.untagged_ns)) >= 0.25:
         per_step = duration(float(times.untagged_ns[times.steady].mean()))
+        # The host's wait for the device is no part of the untagged time on the device.
+        entries = [each for each in rank.lines.of(None) if not each.waits_for_device]
+        whole_ns = times.untagged_ns.mean() * len(rank.host.numbers)
+        lines = citations.where_time_goes(entries, whole_ns, "it", with_caller=True)
+        advice = (
+            "Tag the rest of the loop. The usual causes are logging and fetching the batch, which "
+            "prof.steps(loader) tags."
+        )
+        if lines.names_a_line:
+            advice = citations.CURE_FOR_A_LINE
+        if wait := citations.wait_for_device(rank):
+            advice += (
+                " Read results from the device only every few steps, so that the rest overlaps."
+            )
+        saving_ns, sentence = gain_of(rank, share)
         yield Problem(
             share,
-            f"{describe_share(rank, share)} ({per_step}) is outside all tags."
-            + gain(share, "the step"),
-            "Tag the rest of the loop. The usual causes are logging and fetching the batch, which "
-            "prof.steps(loader) tags. record=cprofile shows the time without any tags.",
+            f"{describe_share(rank, share)} ({per_step}) is outside all tags.{lines.text}{wait}"
+            + f"{sentence}",
+            advice,
+            saving_ns,
+            Cost(times.untagged_ns, frozenset([None])),
         )
 
 
@@ -101,8 +67,8 @@ def warm_up(rank: Rank) -> Iterator[Problem]:
         yield Problem(
             excess_share,
             f"warm-up slows the first {first_steps} to as much as "
-            f"{duration(int(step_ns[:count].max()))}. A typical step takes {duration(median)}."
-            + gain(excess_share, "the mean step"),
+            f"{duration(int(step_ns[:count].max()))}. A typical step takes {duration(median)}. "
+            f"That is {percent(excess_share)} of the steps' time.",
             f"Exclude the warm-up with --steps {step_numbers[count]}:{step_numbers.max() + 1}.",
         )
 
@@ -123,16 +89,23 @@ def outside_steps(rank: Rank) -> Iterator[Problem]:
         for row, part_ns in largest
         if part_ns >= 0.1 * outside_ns or row is largest[0][0]
     ]
-    row = largest[0][0]
-    if row is None:
+    row, lines = largest[0][0], rank.lines.of(largest[0][0], is_outside=True)
+    subject = quoted(row.name) if row else "the untagged part"
+    whole_ns = row.total_ns if row else int(rank.outside.of(None).sum())
+    cited = citations.where_time_goes(lines, whole_ns, subject, with_caller=True)
+    if row is None and cited.names_a_line:
+        advice = citations.CURE_FOR_A_LINE
+    elif row is None:
         advice = "Tag the code that runs between steps, such as evaluation and checkpoints."
     elif tag_names.is_loader(row.name):
-        advice = _LOADER_ADVICE
+        advice = "Keep the loader's workers between epochs, or speed up or cache what it prepares."
     else:
         advice = f"Run {quoted(row.name)} less often, shorten it, or move it to the background."
+    saving_ns = outside_ns / len(rank.host.step_ns)
     yield Problem(
         share,
-        f"{percent(share)} of the time is outside the steps, with {join(places)}."
-        + gain(share, "the run"),
+        f"{percent(share)} of the time is outside the steps, with {join(places)}.{cited.text}"
+        + gain(saving_ns, share),
         advice,
+        saving_ns,
     )

@@ -15,8 +15,10 @@ from xprof_tags.analysis.measure import (
     device_kernels,
     device_time,
     gpu,
+    lines,
     memory,
     outside,
+    pauses,
     series,
     tags,
 )
@@ -148,6 +150,9 @@ def _measure_rank(
         memory=memory.measure(rows, with_memory) if with_memory else None,
         operators=operators,
         machine=_mean_machine_state(mains),
+        lines=lines.measure(rows, windows, workers, device),
+        collections=pauses.collections(rows, windows),
+        recompiles=pauses.recompiles(rows, windows),
         last_ends=partial(_last_ends, windows),
     )
 
@@ -162,9 +167,7 @@ def _count_workers(workers: list[Process]) -> int:
             spans[worker.host, worker.pid] = min(first, start), max(last, end)
     if not spans:
         return min(len(workers), 1)
-    starts, ends = np.sort(np.array(list(spans.values())), axis=0).T
-    running = np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts, "left")
-    return int(running.max())
+    return intervals.most_at_once(*np.array(list(spans.values())).T)
 
 
 def _mean_machine_state(windows: list[Process]) -> MachineState | None:

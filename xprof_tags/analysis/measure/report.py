@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from xprof_tags.analysis.measure.gpu import Gpu
+from xprof_tags.analysis.measure.lines import Lines, LineTime
 from xprof_tags.analysis.measure.memory import Memory
 from xprof_tags.analysis.measure.outside import Outside
+from xprof_tags.analysis.measure.pauses import Pauses
 from xprof_tags.analysis.measure.rows import Row, TopEntry
 from xprof_tags.analysis.measure.series import StepSeries
 from xprof_tags.analysis.model import Ints, MachineState, Place, RunError, Trace
@@ -47,6 +49,9 @@ class Rank:
     operators: list[TopEntry]
     #: The means over the windows that have some of its steps.
     machine: MachineState | None
+    lines: Lines
+    collections: Pauses
+    recompiles: Pauses
     #: Returns when a row last ended in each step, on the wall clock, or NONE.
     last_ends: Callable[[Row], Ints]
 
@@ -66,6 +71,23 @@ class Rank:
     @property
     def phases(self) -> list[Row]:
         return [row for row in self.rows if row.is_phase]
+
+    @cached_property
+    def host_slack_ns(self) -> float:
+        """How long the host waits for the device in a step, where a phase takes longer on it."""
+        if self.device is None or not self.device.has_steps:
+            return 0
+        return sum(
+            max((self.host.per_step_ns(row) or 0) - (self.device.per_step_ns(row) or 0), 0)
+            for row in (*self.phases, None)
+        )
+
+    @property
+    def longest_wait(self) -> LineTime | None:
+        """The line at which the host waits for the device, if that takes a tenth of the step."""
+        least_ns = 0.1 * self.host.step_ns.sum()
+        waits = (each for each in self.lines.entries if each.waits_for_device)
+        return next((each for each in waits if each.total_ns >= least_ns), None)
 
     def rows_in(self, place: Place) -> list[Row]:
         """Return the main process's rows that have this place."""

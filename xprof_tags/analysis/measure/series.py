@@ -87,6 +87,10 @@ class StepSeries:
         return slice(self.warm_up, None)
 
     @cached_property
+    def steady_mean_ns(self) -> float:
+        return float(self.step_ns[self.steady].mean())
+
+    @cached_property
     def slow_stretch(self) -> tuple[int, int] | None:
         """The first of a run of slower steps, and the one after its last."""
         return slow_steps.find_slow_stretch(self.step_ns[self.steady]) if self.has_steps else None

@@ -92,6 +92,12 @@ def index_of(start: Ints, end: Ints, times: Ints) -> Ints:
     return _in_blocks(compute, times)
 
 
+def most_at_once(start: Ints, end: Ints) -> int:
+    """Return the largest number of the intervals that overlap."""
+    running = np.arange(1, len(start) + 1) - np.searchsorted(np.sort(end), np.sort(start), "left")
+    return int(running.max(initial=0))
+
+
 def sum_by_group(groups: Ints, values: Ints, group_count: int) -> Ints:
     """Return the sum of each group's values. It is exact up to 2**53 ns, which is 104 days."""
     return np.bincount(groups, values, group_count).astype(np.int64)

@@ -39,6 +39,10 @@ def cut_middle(text: str, width: int) -> str:
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
 
 
+def cut_end(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
 def quoted(*path: str) -> str:
     """Quote a tag for a sentence, with the last two names of its path."""
     return f'"{"/".join(cut_middle(name, _MAX_NAME_WIDTH) for name in path[-2:])}"'

@@ -10,6 +10,7 @@ import numpy as np
 
 from xprof_tags._base import program_name
 from xprof_tags.analysis.model import intervals, metrics
+from xprof_tags.analysis.model.causes import Causes
 from xprof_tags.analysis.model.events import (
     EMPTY_COLUMN,
     EventTable,
@@ -108,6 +109,11 @@ class MachineState(NamedTuple):
     #: The same for its child processes.
     worker_cores_used: float = -1
     worker_cores_queued: float = -1
+    #: The cores that its affinity and its cgroup allow it, and those that the machine has.
+    usable_cores: float = -1
+    all_cores: float = -1
+    #: The share of the cgroup's periods in which its quota ran out.
+    throttled_share: float = 0
 
 
 class RunFacts(NamedTuple):
@@ -163,6 +169,7 @@ class Process:
     measurements: dict[Metric, Measurements] = field(default_factory=dict)
     notes: Notes = field(default_factory=Notes)
     errors: list[RunError] = field(default_factory=list)
+    causes: Causes | None = None
     #: Whether the file has device events of a kind that isn't read, so that a GPU may look idle.
     has_unread_work: bool = False
     #: When kernels were launched that the file doesn't have.

@@ -1,6 +1,6 @@
 """Moves what only one view of a window has into the view that the report uses.
 
-Only the built-in trace has measurements, notes and errors, and only a framework's file has
+Only the built-in trace has measurements, causes and errors, and only a framework's file has
 operators. The views' clocks differ a little, so their ranges are paired by name and order.
 """
 
@@ -15,14 +15,17 @@ from xprof_tags.analysis.model.metrics import Measurements, Metric
 
 
 def take_details(kept: Process, other: Process) -> None:
-    """Give `kept` the notes, measurements and operators of `other`, which overlaps it in time."""
+    """Give `kept` all the details of `other`, which overlaps it in time."""
     kept.notes.sync |= other.notes.sync
     kept.notes.from_waits |= other.notes.from_waits
     kept.notes.asynchronous |= other.notes.asynchronous
-    if not other.measurements and not len(other.operators):
+    if not (other.measurements or other.causes or len(other.operators)):
         return
     our_steps, their_steps = _pair_steps(kept.steps, other.steps)
     offset = int(np.median(our_steps.start - their_steps.start)) if len(our_steps) else 0
+    if other.causes:
+        other.causes.shift(offset)
+        kept.causes = kept.causes.followed_by(other.causes) if kept.causes else other.causes
     ours, theirs = _nested_ranges(kept), _nested_ranges(other)
     our_index, their_index = _pair_ranges(ours, theirs, offset)
     paired = ours.take(our_index)

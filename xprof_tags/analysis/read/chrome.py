@@ -18,7 +18,9 @@ from xprof_tags.analysis.model import NONE, MachineState, RunFacts, Trace, Trace
 from xprof_tags.analysis.model.text import pluralize
 from xprof_tags.analysis.read import device_events, frameworks
 from xprof_tags.analysis.read.builder import ProcessBuilder, append_rows
+from xprof_tags.analysis.read.causes import CauseLines
 from xprof_tags.analysis.read.events import (
+    DECODE_ERRORS,
     Event,
     TimedEvents,
     arg_values,
@@ -40,9 +42,8 @@ _MALFORMED_EVENT_ERRORS = (
     AttributeError,
     KeyError,
     TypeError,
-    ValueError,
     OverflowError,
-    RecursionError,
+    *DECODE_ERRORS,
 )
 
 
@@ -92,6 +93,7 @@ class _EventCollector:
         self.trace = trace
         self.builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
         self.measurements: dict[int, MeasurementLines] = defaultdict(MeasurementLines)
+        self.causes: dict[int, CauseLines] = defaultdict(CauseLines)
         #: By pid, for each process that has a header from xprof_tags.
         self.epoch_offsets: dict[int, int] = {}
         #: Async begin or end events whose other half has not been seen yet.
@@ -115,6 +117,8 @@ class _EventCollector:
             elif event_type in ("X", "b", "i"):
                 for pid, timed in self._time(event_type, events).by_pid():
                     builder = self.builders[pid]
+                    if category == names.DOMAIN and event_type == "X":
+                        self.malformed_count += self.causes[pid].add_pauses(timed)
                     if category == names.DOMAIN:
                         self._add_library_events(builder, timed, are_marks=event_type == "i")
                     else:
@@ -191,12 +195,16 @@ class _EventCollector:
                     self.malformed_count += 1
 
     def _add_fact(self, event: Event) -> None:
-        """Read a metadata event of a kind that a process has only a few of."""
+        """Read a metadata event of a kind that a process has few of."""
         pid = parse_id(event.pid)
         if event.name == names.DOMAIN:
             self._add_header(pid, event.parse_args())
         elif event.name == names.NOTES:
             self.measurements[pid].add_notes(event.parse_args())
+        elif event.name == names.SAMPLES:
+            self.causes[pid].add_samples(event)
+        elif event.name == names.LINE:
+            self.causes[pid].add_line(event)
         elif event.name == names.WAIT:
             self.measurements[pid].add_wait(event.parse_args())
         elif event.name == names.ERROR:
@@ -257,6 +265,8 @@ def read(file: InputFile, trace: Trace) -> None:
         process = builder.finish(file.path, pid, epoch_offset)
         if pid in collector.measurements:
             collector.measurements[pid].finish(process, epoch_offset)
+        if pid in collector.causes:
+            process.causes = collector.causes[pid].finish(epoch_offset)
         device_events.drop_bad_times(process, epoch_offset, trace)
         # A main process writes the window's event when the window closes.
         process.cut_short &= not process.worker and not len(process.windows)

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import math
 
-from xprof_tags.analysis.diff.comparison import Comparison, StepChange, TagChange, Verdict
+from xprof_tags.analysis.diff.comparison import (
+    Comparison,
+    LineChange,
+    StepChange,
+    TagChange,
+    Verdict,
+)
 from xprof_tags.analysis.model import Place
 from xprof_tags.analysis.render.report_json import SCHEMA, Data
 
@@ -55,9 +61,15 @@ def _step(step: StepChange, pass_name: str | None) -> Data:
         "ratio": step.ratio,
         **_verdict(step.verdict),
         "machine_known": step.machine_known,
+        "line": step.line and _line(step.line),
         "untagged": _times(step.untagged),
         "outside": outside_ns | _verdict(step.outside),
     }
+
+
+def _line(change: LineChange) -> Data:
+    times = {"before_ns": change.before_ns or None, "after_ns": change.after_ns}
+    return {**change.line._asdict(), "path": list(change.path), "worker": change.worker, **times}
 
 
 def _times(tag: TagChange) -> Data:

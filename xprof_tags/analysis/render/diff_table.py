@@ -9,6 +9,7 @@ from typing import TextIO
 from xprof_tags.analysis.diff.comparison import (
     Comparison,
     Doubt,
+    LineChange,
     PassChange,
     StepChange,
     TagChange,
@@ -115,9 +116,19 @@ def _print_answer(printer: Printer, loop: PassChange) -> None:
         printer.print(
             f"The time outside the steps is {word}: {times} a step.", _STYLES.get(step.outside.word)
         )
+    if changes := [each.line for each in loop.steps if each.line]:
+        _print_line(printer, max(changes, key=lambda each: each.after_ns - each.before_ns))
     for word in ("slower", "faster"):
         if tags := [tag for tag in loop.tags if tag.verdict.word == word]:
             printer.print(f"{word.capitalize()} tags: {_list_names(tags)}.")
+
+
+def _print_line(printer: Printer, change: LineChange) -> None:
+    earlier = f" from {duration(change.before_ns)}" if change.before_ns else ""
+    where = change.line.place + ", in the workers" * change.worker
+    printer.print(f"The line that grew is {where}:{earlier} to {duration(change.after_ns)} a step.")
+    if change.line.source:
+        printer.print(f"    {change.line.source}", one_line=True)
 
 
 def _list_names(tags: list[TagChange]) -> str:

@@ -20,6 +20,7 @@ from xprof_tags.analysis.model import kernel_names, text
 from xprof_tags.analysis.render import plots, shared, tag_tables
 
 _MAX_TAGS_PER_TABLE = 1000
+_MAX_CODE_LINES = 20
 _KERNEL_NAME_WIDTH = 70
 _UNTAGGED_COLOR = "#93A1A1"
 _OTHER_TAGS_COLOR = "#586E75"
@@ -51,6 +52,7 @@ def fragment(report: Report) -> str:
         memory_line=_memory_line,
         short_names=_short_kernel_names(report),
         max_tags=_MAX_TAGS_PER_TABLE,
+        max_lines=_MAX_CODE_LINES,
         version=__version__,
     )
 

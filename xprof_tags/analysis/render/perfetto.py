@@ -7,19 +7,25 @@ import json
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+import numpy as np
+
 from xprof_tags._base.names import (
     DOMAIN,
     ERROR,
     FORMAT,
+    GC,
+    LINE,
     MEASUREMENT,
     NOTES,
+    RECOMPILE,
+    SAMPLES,
     STEP,
     STEP_MEASUREMENT,
     WINDOW,
 )
 from xprof_tags.analysis.measure import Report
 from xprof_tags.analysis.measure.attribution import CUDA_GRAPH
-from xprof_tags.analysis.model import NONE, EventTable, Names, Process
+from xprof_tags.analysis.model import NONE, EventTable, Names, Process, Samples
 from xprof_tags.analysis.read.exports import MARKER
 from xprof_tags.analysis.render.report_json import Data
 
@@ -100,6 +106,18 @@ def _measurement_events(process: Process, origin_ns: int) -> Iterator[Data]:
                 yield {"ph": "M", "name": name, "tid": thread, "args": args}
 
 
+def _sample_events(samples: Samples, origin_ns: int) -> Iterator[Data]:
+    for number, (line, call, caller, in_loader) in enumerate(samples.stacks):
+        facts = {"call": call, "caller": caller and caller._asdict(), "loader": in_loader}
+        yield {"ph": "M", "name": LINE, "args": {"id": number, **line._asdict(), **facts}}
+    rows = np.column_stack([(samples.time - origin_ns) // 1000, samples.source, samples.stack])
+    for thread in np.unique(samples.thread).tolist():
+        of_thread = rows[samples.thread == thread]
+        for first in range(0, len(of_thread), _ROWS_PER_CHUNK):
+            args = {"start_ns": 0, "samples": of_thread[first:][:_ROWS_PER_CHUNK].ravel().tolist()}
+            yield {"ph": "M", "name": SAMPLES, "tid": thread, "args": args}
+
+
 def _events(
     process: Process, names: Names, origin_ns: int, async_ids: Iterator[int]
 ) -> Iterator[Data]:
@@ -137,6 +155,20 @@ def _events(
         yield from range_events(fields, start, end, is_async=True)
 
     yield from _measurement_events(process, origin_ns)
+    if (causes := process.causes) is not None:
+        yield from _sample_events(causes.samples, origin_ns)
+        for start, end, thread in _rows(causes.collections):
+            yield from range_events({"name": GC, "cat": DOMAIN, "tid": thread}, start, end, False)
+        for recompile in causes.recompiles:
+            start, end, *_ = recompile
+            args = dict(list(recompile._asdict().items())[2:])
+            fields = {
+                "name": RECOMPILE,
+                "cat": DOMAIN,
+                "tid": process.training_thread,
+                "args": args,
+            }
+            yield from range_events(fields, start, end, is_async=False)
 
     # Kernels are written as async events, because those on different streams overlap.
     for start, end, _, name, _, device, _ in _rows(process.kernels):

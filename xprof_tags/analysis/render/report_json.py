@@ -26,6 +26,7 @@ def build(report: Report) -> Data:
             if each.name is not None
         ],
         "tags": tags(report),
+        "lines": lines(report),
         "gpu": whole.gpu and _gpu(whole.gpu),
         "findings": [
             finding._asdict() for each in report.passes for finding in findings.find(report, each)
@@ -44,6 +45,27 @@ def build(report: Report) -> Data:
 def tags(report: Report) -> list[Data]:
     palette = plots.Palette([report.whole])
     return [_tag(row, rank, palette) for rank in report.whole.ranks for row in rank.rows]
+
+
+def lines(report: Report) -> list[Data]:
+    found = [(entry, rank) for rank in report.whole.ranks for entry in rank.lines.entries]
+    return [
+        {
+            "tag": entry.row and entry.row.name,
+            "path": list(entry.row.path) if entry.row else [],
+            **entry.line._asdict(),
+            "total_ns": round(entry.total_ns),
+            "share": entry.share,
+            "rank": rank.number,
+            "worker": entry.worker,
+            "outside": entry.is_outside,
+            "call": entry.call,
+            "caller": entry.caller and entry.caller._asdict(),
+            "samples": len(entry.times),
+            "waits_for_device": entry.waits_for_device,
+        }
+        for entry, rank in sorted(found, key=lambda item: -item[0].total_ns)
+    ]
 
 
 def _identity(row: Row, rank: Rank) -> Data:
@@ -94,6 +116,8 @@ def _rank(rank: Rank, palette: plots.Palette) -> Data:
         "memory": rank.memory and _memory(rank.memory),
         "gpu": rank.gpu and _gpu(rank.gpu),
         "operators": [entry._asdict() for entry in rank.operators],
+        "garbage_collection_ns": int(rank.collections.step_ns.sum()),
+        "recompile_ns": int(rank.recompiles.step_ns.sum()),
         "plot": _plot(rank, palette) if rank.has_steps else None,
     }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xprof_tags.analysis.measure import Pass, Rank
+from xprof_tags.analysis.measure import LineTime, Pass, Rank
 from xprof_tags.analysis.measure.gpu import ACTIVITIES, Gpu
 from xprof_tags.analysis.measure.memory import Memory
 from xprof_tags.analysis.model.text import duration, join, percent, pluralize, quoted, size
@@ -37,7 +37,38 @@ def answer(rank: Rank) -> str | None:
     shares = [(rank.times.share(row) or 0, quoted(row.name)) for row in rank.phases]
     shares = sorted([*shares, (rank.times.share(None) or 0, "untagged code")], reverse=True)
     largest = [f"{name} ({share:.0%})" for share, name in shares[:3] if share >= 0.1]
-    return f"The step's time goes to {join(largest)}." if largest else None
+    if not largest:
+        return None
+    wait = (
+        f" The host waits for the device at {entry.line.place}."
+        if (entry := rank.longest_wait)
+        else ""
+    )
+    return f"The step's time goes to {join(largest)}.{wait}"
+
+
+def top_lines(rank: Rank) -> list[LineTime]:
+    """The lines that have a fiftieth of the rank's time, longest first."""
+    tagged_ns = sum(row.total_ns for row in rank.rows if row.parent is None and not row.worker)
+    whole_ns = rank.host.step_ns.sum() + rank.outside.total_ns if rank.has_steps else tagged_ns
+    return [entry for entry in rank.lines.entries if entry.total_ns >= whole_ns / 50]
+
+
+def line_cells(rank: Rank, entry: LineTime) -> dict[str, Cell]:
+    """What a table says of a line, by heading."""
+    where = entry.row.name if entry.row else "(outside)" if entry.is_outside else "(untagged)"
+    if entry.worker:
+        where = f"worker: {entry.row.name}" if entry.row else "(workers)"
+    time_ns = entry.total_ns / max(len(rank.host.numbers), 1)
+    return {
+        "in": Cell(where, None),
+        "of it": Cell(f"{entry.share:.0%}", entry.share),
+        "per step" if rank.has_steps else "total": Cell(duration(time_ns), time_ns),
+    }
+
+
+def line_note(entry: LineTime) -> str:
+    return "waits for the device" if entry.waits_for_device else entry.call or ""
 
 
 def breakdown_parts(gpu: Gpu) -> list[tuple[str, int, float]]:

@@ -27,6 +27,7 @@ _EXTRA_LINES_PER_TABLE = 5
 _MIN_MAIN_TAGS, _MIN_SIDE_TAGS = 8, 3
 _MAX_RANKS = 8
 _MAX_FUNCTIONS = 8
+_MAX_CODE_LINES, _MAX_TAG_WIDTH = 4, 14
 _MAX_MEMORY_TAGS = 6
 _MAX_ERRORS = 3
 _MAX_ERROR_LINES = 4
@@ -76,6 +77,8 @@ def _print_pass(printer: Printer, report: Report, loop: Pass, out: TextIO, max_l
             printer.print_hanging(finding.id, finding.evidence, finding.advice)
     upper_sections = capture.get()
     with printer.console.capture() as capture:
+        for rank in ranks:
+            _print_lines(printer, rank, is_labelled=len(ranks) > 1)
         _print_ranks(printer, loop)
         _print_kernels(printer, loop, ranks)
         _print_operators(printer, ranks)
@@ -123,6 +126,20 @@ def _print_tables(printer: Printer, rank: Rank, max_lines: int) -> None:
         printer.print_hidden_count(len(table.rows) - len(shown), "shorter tag")
     if end := describe_end(rank):
         printer.print(end, "dim")
+
+
+def _print_lines(printer: Printer, rank: Rank, *, is_labelled: bool) -> None:
+    entries = rank.lines.entries if printer.show_all else shared.top_lines(rank)[:_MAX_CODE_LINES]
+    if not entries:
+        return
+    cells = [shared.line_cells(rank, entry) for entry in entries]
+    lines = []
+    for entry, of_entry in zip(entries, cells, strict=True):
+        code, note = entry.line.source or entry.line.function, shared.line_note(entry)
+        values = [printer.text(each.text, _MAX_TAG_WIDTH).plain for each in of_entry.values()]
+        lines.append([f"{entry.line.place}  {code}" + f"  [{note}]" * bool(note), *values])
+    printer.print()
+    printer.print_table([f"line of {rank.label}" if is_labelled else "line", *cells[0]], lines)
 
 
 def _print_ranks(printer: Printer, loop: Pass) -> None:

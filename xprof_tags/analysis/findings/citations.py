@@ -1,0 +1,71 @@
+"""Words for the lines of code that findings cite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xprof_tags.analysis.measure import LineTime, Rank
+from xprof_tags.analysis.model import CodeLine
+from xprof_tags.analysis.model.text import cut_end, duration, join
+
+CURE_FOR_A_LINE = "Speed up that line, run it less often, or move it to the background."
+_SOURCE_WIDTH = 60
+#: A line is cited if it has this part of the time in question.
+_MIN_PART = 0.2
+_MAX_LINES = 2
+
+
+class Citation(NamedTuple):
+    #: Sentences to append.
+    text: str = ""
+    names_a_line: bool = False
+
+
+def cite(entry: LineTime, *, with_call: bool = True, with_caller: bool = False) -> str:
+    """Such as ``data.py:42 in Rows.__getitem__, `x = blur(x)` (in GaussianBlur.forward)``."""
+    text = _cite(entry.line) + (f" (in {entry.call})" if with_call and entry.call else "")
+    return f"{text}, called from {_cite(entry.caller)}" if with_caller and entry.caller else text
+
+
+def _cite(line: CodeLine) -> str:
+    text = line.place + ("" if line.function == "<module>" else f" in {line.function}")
+    return f"{text}, `{cut_end(line.source, _SOURCE_WIDTH)}`" if line.source else text
+
+
+def largest(
+    parts: Sequence[tuple[LineTime, float]], whole_ns: float
+) -> list[tuple[LineTime, float]]:
+    """The few lines that explain a time, each with its share of it."""
+    parts = sorted(parts, key=lambda part: -part[1])[:_MAX_LINES]
+    return [
+        (entry, min(part_ns / whole_ns, 1))
+        for entry, part_ns in parts
+        if part_ns >= _MIN_PART * whole_ns > 0
+    ]
+
+
+def where_time_goes(
+    entries: Sequence[LineTime], whole_ns: float, subject: str, *, with_caller: bool = False
+) -> Citation:
+    """It is empty if there are too few samples."""
+    if not entries:
+        return Citation()
+    cited = largest([(entry, entry.total_ns) for entry in entries], whole_ns)
+    if not cited:
+        return Citation(f" No line has as much as {_MIN_PART:.0%} of {subject}.")
+    (entry, share), *others = cited
+    parts = [f"{share:.0%} of {subject} is at {cite(entry, with_caller=with_caller)}"]
+    parts += [f"{share:.0%} at {cite(entry)}" for entry, share in others]
+    return Citation(f" {join(parts)}.", names_a_line=True)
+
+
+def wait_for_device(rank: Rank) -> str:
+    """Return a sentence to append, if the host waits for the device at one line."""
+    if (entry := rank.longest_wait) is None:
+        return ""
+    per_step = duration(entry.total_ns / len(rank.host.numbers))
+    return (
+        f" The host waits {per_step} a step for the device at {cite(entry)}, and so can't work "
+        "ahead of it."
+    )

@@ -1,0 +1,156 @@
+"""Finds a step that waits for its data, and says whether more workers would help."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from xprof_tags.analysis.findings import citations, cpu
+from xprof_tags.analysis.findings.base import (
+    Cost,
+    Problem,
+    describe_share,
+    gain_of,
+    phase_of,
+    steady_share,
+)
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
+from xprof_tags.analysis.model import Activity, Place, tag_names
+from xprof_tags.analysis.model.text import duration
+
+#: Workers that are idle for longer than this aren't what the step waits for.
+_MIN_BUSY_SHARE = 0.6
+_MOST_WORKERS = 32
+
+
+def data_bound(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
+    """Find tags in which the training thread, and the device if there is one, waits for data."""
+    if rank.lacks_true_times:
+        return
+    times = rank.times
+    for row in rank.rows_in(Place.IN_STEPS):
+        # A prefetching thread or task can be busy all the time without delaying the step.
+        if not row.on_training_thread or row.is_async:
+            continue
+        share, cost = times.share(row) or 0, None
+        if share < 0.1 or not tag_names.is_loader(row.name):
+            continue
+        if len(times.step_ns):
+            # Kernels that the tag launches are work, which a faster loader would not shorten.
+            cost = Cost(times.of(row, Activity.IDLE | Activity.COPY), frozenset([phase_of(row)]))
+            share = steady_share(rank, cost.step_ns)
+        if share < 0.3 or row.total_ns < MIN_COST_NS:
+            continue
+        subtree = [
+            other
+            for other in rank.rows_in(Place.IN_STEPS)
+            if other.path[: len(row.path)] == row.path
+        ]
+        waits = [other.self_ns for other in subtree if tag_names.waits_for_ranks(other.name)]
+        if 2 * sum(waits) > row.total_ns:
+            continue
+        evidence = f'waiting in "{row.name}" takes {describe_share(rank, share)}.'
+        worker_row = _slowest_worker_tag(rank)
+        slowest, culprit = worker_row or max(subtree, key=lambda other: other.self_ns), None
+        if worker_row or not tag_names.is_loader(slowest.name):
+            kind = "worker tag" if worker_row else "tag in it"
+            per_call = duration(slowest.self_ns / slowest.count)
+            evidence += f' The slowest {kind} is "{slowest.name}", at {per_call} per call.'
+            culprit = f'"{slowest.name}"'
+        lines = describe_lines(rank, row)
+        evidence += lines.text + citations.wait_for_device(rank)
+        culprit = "that line" if lines.names_a_line else culprit
+        saving_ns, sentence = gain_of(rank, share)
+        advice = _advise(rank, on_host, row, share, culprit)
+        yield Problem(share, evidence + sentence, advice, saving_ns, cost)
+
+
+def describe_lines(rank: Rank, row: Row) -> citations.Citation:
+    """Return sentences on the workers' lines or, if no worker makes the batches, the tag's own."""
+    own, workers = rank.lines.of(row), rank.lines.workers
+    makes_batches = any(entry.in_loader for entry in own[:1])
+    if workers is None or makes_batches:
+        return citations.where_time_goes(own, row.total_ns, "it")
+    count, kind = workers.processes or workers.threads, "worker" if workers.processes else "thread"
+    who = f"{kind} is" if count == 1 else f"{count} {kind}s are"
+    if workers.busy_share < _MIN_BUSY_SHARE:
+        lines = citations.where_time_goes(own, row.total_ns, "the wait")
+    else:
+        theirs = rank.lines.of_workers()
+        busy_ns = sum({each.row: each.total_ns / each.share for each in theirs}.values())
+        lines = citations.where_time_goes(theirs, busy_ns, "that")
+    busy = f" The loader's {who} busy {workers.busy_share:.0%} of the time."
+    return lines._replace(text=busy + lines.text)
+
+
+def _advise(rank: Rank, on_host: list[Rank], row: Row, share: float, culprit: str | None) -> str:
+    speed_up = f"Speed up or cache {culprit or 'what the loader prepares'}"
+    own, workers, free = rank.lines.of(row), rank.lines.workers, _free_cores(rank, on_host)
+    if any(entry.in_loader for entry in own[:1]):
+        workers = None
+    elif workers is None:
+        if own and not any("Iter" in (entry.call or "") or entry.in_loader for entry in own):
+            return f"{speed_up}, or make the batches ahead in a loader's workers."
+        if free is not None and free < 0.5:
+            return f"{speed_up}. No core is free for more workers."
+        return f"{speed_up}, or give the loader more workers."
+    elif workers.busy_share < _MIN_BUSY_SHARE:
+        return (
+            "More workers would not help. The time goes into starting them or into passing batches "
+            "on: keep them with persistent_workers=True, and send fewer or smaller arrays."
+        )
+
+    now = workers.processes if workers else 0
+    # How many workers' time the batches take now, and how much of a core such a worker needs.
+    load = (workers.processes or workers.threads) * workers.busy_share if workers else share
+    enough = min(math.ceil(load / max(1 - share, 0.01)), _MOST_WORKERS)
+    if free is None:
+        return f"{speed_up}, or give the loader more workers."
+    possible = now + int(free / max(_cores_of_a_worker(rank, now, load, share), 0.05) + 0.5)
+    if possible <= now or enough <= now:
+        assert rank.machine is not None
+        why = f"The job already fills its {cpu.cores(rank.machine.usable_cores)}"
+        return f"{speed_up}." + f" {why}, so more workers would not help." * (possible <= now)
+    if possible < enough:
+        return (
+            f"{speed_up}. Also raise num_workers to {possible}, which is all that the cores allow."
+        )
+    return f"Raise num_workers to {enough}. Or s{speed_up[1:]}."
+
+
+def _free_cores(rank: Rank, on_host: list[Rank]) -> float | None:
+    """Return this rank's part of the usable cores that nothing runs on, if that is known."""
+    if (machine := rank.machine) is None or machine.usable_cores <= 0:
+        return None
+    if machine.worker_cores_queued >= 0.5 * max(machine.worker_cores_used, 0.2):
+        return 0  # Its workers are waiting for a CPU as it is.
+    neighbours = [each.machine for each in on_host if each.machine]
+    free = machine.usable_cores - cpu.used_by_job(machine)
+    if machine.all_cores_used <= machine.all_cores + 1:
+        free = min(free, (machine.all_cores - machine.all_cores_used) / len(neighbours))
+    return max(free, 0)
+
+
+def _cores_of_a_worker(rank: Rank, processes: int, load: float, share: float) -> float:
+    """A worker that mostly waits for a disk or a network needs little of a core."""
+    assert rank.machine is not None
+    # With no worker, the rest of the step is taken to use no more than one core.
+    used = rank.machine.worker_cores_used if processes else rank.machine.cores_used - (1 - share)
+    return min(used / load, 1)
+
+
+def _slowest_worker_tag(rank: Rank) -> Row | None:
+    """Only time during the steps counts, since another loader's workers may run between them."""
+
+    def self_ns_in_steps(row: Row) -> float:
+        if not rank.has_steps:
+            return row.self_ns
+        return row.self_ns * int(rank.host.of(row).sum()) / max(row.total_ns, 1)
+
+    rows = sorted((row for row in rank.rows if row.worker), key=lambda row: -row.self_ns)
+    slowest, slowest_ns = None, 0.0
+    for row in rows:
+        if row.self_ns > slowest_ns and (row_ns := self_ns_in_steps(row)) > slowest_ns:
+            slowest, slowest_ns = row, row_ns
+    return slowest

@@ -1,0 +1,162 @@
+"""Starts the sampler of Python stacks for a window, and collects what it sends."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from xprof_tags._base import launch, names
+from xprof_tags._settings import registry
+from xprof_tags.backend import Backend, Unavailable
+from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.watchers import Watcher
+
+_FOLDER = os.path.dirname(__file__)
+#: The path's first entry is the job's folder, whose files could hide the standard library's.
+_PROGRAM = (
+    f"import sys; sys.path[:] = *sys.path[1:], {_FOLDER!r}; import sampler.main as m; m.main()"
+)
+#: Nothing else is passed on, so that no tool injects itself into the sampler.
+_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX")
+_LONGEST_MESSAGE = 1 << 16
+_START_UP_S, _LAST_SAMPLES_WAIT_S = 0.05, 0.25
+
+
+class LineWatcher(Watcher):
+    subject = "lines of code"
+
+    def __init__(self, context: RecorderContext) -> None:
+        self._socket = _start_sampler()
+        self._started_at = time.monotonic()
+        self._workers: set[int] = set()
+        threads = [
+            each for each in threading.enumerate() if each.native_id == context.training_thread
+        ]
+        self.set_backend(context.backend)
+        self._follow(threads[0] if threads else threading.current_thread())
+
+    def set_backend(self, backend: Backend) -> None:
+        self._send({"code": _describe_code(backend)})
+
+    def follow_this_thread(self) -> None:
+        self._follow(threading.current_thread())
+
+    def _follow(self, thread: threading.Thread) -> None:
+        self._send({"thread": [thread.ident, thread.native_id]})
+
+    def _send(self, message: dict[str, object], file: int | None = None) -> None:
+        rights = [] if file is None else [file.to_bytes(4, sys.byteorder)]
+        control = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, each) for each in rights]
+        with suppress(OSError):  # If the sampler has ended, the next `take` says why.
+            self._socket.sendmsg([json.dumps(message).encode()], control, socket.MSG_NOSIGNAL)
+
+    def take(self) -> list[str]:
+        self._pass_on_new_workers()
+        return self._receive(is_last=False)
+
+    def _pass_on_new_workers(self) -> None:
+        """A process may read its children's memory, where the sampler may not."""
+        # `active_children()` would also collect the exit codes that the job may be waiting for.
+        children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
+        with suppress(ValueError):  # One has just been closed.
+            known, self._workers = self._workers, {child.pid for child in list(children)}
+            for pid in self._workers - known:
+                with suppress(OSError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+                    self._send({"worker": pid}, memory.fileno())
+
+    def take_last(self) -> list[str]:
+        self._socket.shutdown(socket.SHUT_WR)
+        # A sampler that is still starting has nothing to send.
+        has_started = time.monotonic() - self._started_at > _START_UP_S
+        self._socket.settimeout(_LAST_SAMPLES_WAIT_S * has_started)
+        return self._receive(is_last=True)
+
+    def _receive(self, *, is_last: bool) -> list[str]:
+        lines: list[str] = []
+        while True:
+            try:
+                message = self._socket.recv(_LONGEST_MESSAGE).decode()
+            except ConnectionResetError:  # It left messages unread. Its own can still be read.
+                continue
+            except (BlockingIOError, TimeoutError):
+                return lines
+            if message.startswith('{"failure"'):
+                raise Unavailable(json.loads(message)["failure"])
+            if message:
+                lines.append(_with_notebook_source(message) + ",\n")
+            elif lines or is_last:
+                return lines
+            else:
+                raise Unavailable("the process that samples them has ended")
+
+    def release(self) -> None:
+        self._socket.close()
+
+
+def _start_sampler() -> socket.socket:
+    if getattr(sys, "frozen", False) or not sys.executable:
+        raise Unavailable("this program has no Python executable to run the sampler with")
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with theirs, open("/proc/self/mem", "rb", buffering=0) as memory:
+        files = {"socket": theirs.fileno(), "memory": memory.fileno()}
+        options = {
+            **files,
+            "pid": os.getpid(),
+            "address_of_type": id(type),
+            "started_at": launch.STARTED_AT,
+            "names": {"line": names.LINE, "samples": names.SAMPLES},
+        }
+        command = [sys.executable, "-S", "-B", "-c", _PROGRAM, json.dumps(options)]
+        # The shell leaves it running alone. As a child, it would hold up a job's `os.wait()`.
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=tuple(files.values()),
+            env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+            start_new_session=True,
+            check=False,
+        )
+    ours.setblocking(False)
+    return ours
+
+
+def _describe_code(chosen: Backend) -> list[Any]:
+    """Return the arguments of the sampler's `Chooser`."""
+
+    def folder_of(module: str) -> str:
+        return os.path.dirname(getattr(sys.modules.get(module), "__file__", None) or "")
+
+    backends = [chosen, *registry.backends_in_use(with_plugins=False)]
+    own = ["xprof_tags", *(type(backend).__module__ for backend in backends)]
+    own_folders = [folder_of(name) + os.sep for name in own if name.startswith("xprof_tags")]
+    functions = [each for backend in backends for each in backend.batch_functions()]
+    return [
+        own_folders,
+        list(filter(None, map(folder_of, registry.FRAMEWORKS))),
+        [(getattr(module, "__file__", ""), name) for module, name in functions],
+    ]
+
+
+def _with_notebook_source(message: str) -> str:
+    """A notebook's cells are in no file, so only this process has their text."""
+    if '"source":null' not in message:
+        return message
+    from xprof_tags.recorders.sampler.source_text import without_strings
+
+    event = json.loads(message)
+    for place in filter(None, (event["args"], event["args"]["caller"])):
+        entry: Any = linecache.cache.get(place["file"], ())
+        if len(entry) == 4 and entry[1] is None:  # With no file, it has no time of change.
+            lines = without_strings(entry[2])[place["line"] - 1 :]
+            place["source"] = lines[0] if lines else None
+    return json.dumps(event, separators=(",", ":"))
