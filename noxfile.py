@@ -122,10 +122,11 @@ def install_as_a_user(session):
     ]
     env = {"XPROF_TAGS_TEST_REQUIRE": "install", "XPROF_TAGS_TEST_PYTHONS": ",".join(pythons)}
     session.run("pytest", "-q", "-m", "install", *session.posargs, env=env)
-    for python in pythons:  # Automatic tagging reads bytecode, which differs in each.
+    for python in pythons:  # Bytecode and the interpreter's memory differ in each.
         where = ["--no-project", "--python", python.partition("=")[2], "--with-editable", ".[test]"]
-        test = "tests/_annotate/automatic/test_control_flow.py"
-        session.run("uv", "run", "-q", "--isolated", *where, "pytest", "-q", test, external=True)
+        tests = ["tests/_annotate/automatic/test_control_flow.py", "tests/recorders/test_lines.py"]
+        tests += ["-k", "control_flow or deepest or string or gil"]
+        session.run("uv", "run", "-q", "--isolated", *where, "pytest", "-q", *tests, external=True)
 
 
 @nox.session(name="torch-oldest")

@@ -146,13 +146,13 @@ def trace_files(folder="xprof_out"):
 
 
 def trace_events(folder="xprof_out"):
-    """The events of finished trace files, which must be strict JSON."""
+    """The events of finished trace files, which must be strict JSON, but no collections."""
     events = []
     for file in trace_files(folder):
         raw = json.loads(file.read_text())
         ends = {event["id"]: event["ts"] for event in raw if event["ph"] == "e"}
         for event in raw:
-            if event["ph"] in "Xbi":
+            if event["ph"] in "Xbi" and event["name"] != "garbage collection":
                 args, start = event.get("args", {}), round(event["ts"] * 1000)
                 end = start + round(event.get("dur", 0) * 1000)
                 end = round(ends[event["id"]] * 1000) if event["ph"] == "b" else end

@@ -103,7 +103,12 @@ def test_json_keys():
     diff = json.loads(Path("diff.json").read_text())
     error = traces.line("error", type="ValueError", message="", step=0, path=[])
     with_memory = analysis.load(traces.memory_loop("m.json", [{"forward": 1}], error))
-    check("json", [*keys([report, with_memory], "report"), *keys(diff, "diff")])
+    place = {"file": "a.py", "line": 1, "function": "f", "source": "g()"}
+    samples = [value for ms in range(1, 100) for value in (ms * 1000, 0, 0)]
+    sampled = traces.line("line", id=0, **place, caller=place)
+    sampled += traces.line("samples", start_ns=0, samples=samples)
+    with_lines = analysis.load(traces.write("l.json", traces.span("forward", 0, 100), sampled))
+    check("json", [*keys([report, with_memory, with_lines], "report"), *keys(diff, "diff")])
 
 
 def test_a_trace_of_format_1():

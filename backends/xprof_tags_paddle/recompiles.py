@@ -49,7 +49,10 @@ class ToStaticWatch:
             if described:
                 code, reason = described
                 place = code.co_name, code.co_filename, code.co_firstlineno
-                self._found.append(Recompile(start, time.time_ns() - start, *place, reason))
+                recompile = Recompile(start, time.time_ns() - start, *place, reason)
+                if code.co_filename.startswith(tuple(paddle.__path__)):
+                    recompile = recompile._replace(function="a layer", file=None, line=None)
+                self._found.append(recompile)
             return result
 
         setattr(owner, name, translate)

@@ -45,7 +45,7 @@ def test_a_starved_device_is_data_bound():
     (finding,) = analysis.load(timed_loop("a", [GPU_BOUND | {"data": (98, 40)}] * 10))["findings"]
     assert finding["evidence"] == (
         'Waiting in "data" takes 40.0% of the step. '
-        "Fixing this would save at most 40.0% of the step."
+        "Fixing this would save at most 40ms a step (40%)."
     )
 
 

@@ -34,7 +34,7 @@ def test_data_bound_names_the_slowest_worker_tag():
 
 def test_a_loader_that_stalls_every_fourth_step_is_data_bound():
     times = [each | {"data": 120 if n % 4 == 3 else 0.1} for n, each in enumerate(steps())]
-    assert list(findings(loop("a.json", times))) == ["data-bound", "stalls"]
+    assert list(findings(loop("a.json", times))) == ["data-bound"]
 
 
 def test_neither_a_prefetching_thread_nor_data_parallel_is_data_bound():

@@ -80,7 +80,7 @@ def test_time_outside_steps_is_shown_with_its_tags(cli):
     assert (report["steps"]["outside_ns"], report["steps"]["total_ns"]) == (1500 * MS, 961 * MS)
     assert findings(path)["outside-steps"] == (
         '61.0% of the time is outside the steps, with 1.2s in "evaluate" and 270ms in no tag. '
-        "Fixing this would save at most 61.0% of the run."
+        "Fixing this would save at most 48.4ms a step (61%)."
     )
     inside, outside = cli("report", path, "--steps", "0:31")[1].split("Outside the steps: 1.5s")
     assert [line.split()[3] for line in table_lines(inside)[:3]] == ["31"] * 3

@@ -187,7 +187,7 @@ def test_gpu_idle_names_the_tags_and_what_could_be_won():
     events += annotation("forward", 50, 80) + work("gemm", 50, 50, 80)
     assert findings(analysis.load(profile("a", events))) == {
         "gpu-idle": 'The GPU is idle for 70.0% of the step, with 50.0% in "log" and 20.0% '
-        "outside all tags. Fixing this would save at most 70.0% of the step."
+        "outside all tags. Fixing this would save at most 70ms a step (70%)."
     }
 
 
@@ -197,7 +197,7 @@ def test_only_communication_that_no_compute_hides_is_a_finding(compute_end, is_f
     events += work("gemm", 0, 0, compute_end) + work("ncclAllReduce", 1, 20, 100, tid=2)
     evidence = findings(analysis.load(profile("a", events))).get("exposed-communication", "")
     assert (
-        ('40.0% in "backward". Fixing this would save at most 40.0% of the step' in evidence)
+        ('40.0% in "backward". Fixing this would save at most 40ms a step' in evidence)
         == bool(evidence)
         == is_found
     )

@@ -42,11 +42,8 @@ def test_the_right_answers_in_every_format(real_traces, name, cli):
 
 def test_mnist_is_data_bound_and_its_batches_are_its_steps(real_traces):
     report = analysis.load(real_traces / "mnist_train.sqlite")
-    assert [finding["id"] for finding in report["findings"]] == [
-        "data-bound",
-        "outside-steps",
-        "gpu-idle",
-    ]
+    # The GPU is idle because of the loader, which is one finding.
+    assert [finding["id"] for finding in report["findings"]] == ["data-bound", "outside-steps"]
     assert (report["steps"]["count"], '"Test"' in report["findings"][1]["evidence"]) == (59, True)
     report = analysis.load(real_traces / "mnist_train.sqlite", step_tag="Batch")
     as_in_the_table = analysis.load(real_traces / "mnist_train.sqlite", step_tag="Batch N")

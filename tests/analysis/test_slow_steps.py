@@ -7,6 +7,7 @@ import pytest
 
 from traces import MS, line, loop, measurement, span, step, timed_loop, write
 from xprof_tags import analysis
+from xprof_tags.analysis.model.text import duration
 
 
 def run_with(extra, count=60, noise=0.05, seed=0, name="a", **options):
@@ -70,7 +71,8 @@ def test_stalls_say_how_often_and_at_what_cost(slow_steps, how_often):
     cost = 200 * len(slow_steps) / (360 + 200 * len(slow_steps))
     assert found["stalls"] == (
         f'{how_often}, taking 206ms where others take 6ms. The extra time is in "optimizer" '
-        f"(+200ms). Fixing this would save at most {cost:.1%} of the mean step."
+        f"(+200ms). Fixing this would save at most {duration(200e6 * len(slow_steps) / 60)} a step "
+        f"({cost:.0%})."
     )
 
 
@@ -153,16 +155,16 @@ def test_gradient_accumulation_is_no_stall(name, expected):
     assert list(findings(loop("a", steps))) == expected
 
 
-@pytest.mark.parametrize(("slow_ms", "expected"), [(20, None), (50, "waits 40ms longer for a CPU")])
-def test_time_spent_waiting_for_a_cpu_is_not_blamed_on_a_tag(slow_ms, expected):
+@pytest.mark.parametrize("slow_ms", [20, 50])
+def test_time_spent_waiting_for_a_cpu_is_not_blamed_on_a_tag(slow_ms):
     groups, now = [], 1
     for number in range(40):
         ms = slow_ms if number >= 20 or number == 10 else 10
         waited = measurement(now, of="step measurement", run_queue_ns=(ms - 10) * MS)
         groups += [span("forward", now, now + ms), waited, step(number, now, now := now + ms)]
     found = findings(write("a", *groups))
-    assert list(found) == ["slowdown"] * bool(expected)
-    assert not expected or expected in found["slowdown"]
+    assert list(found) == ["cpu-starved"]
+    assert "begins at step 20" in found["cpu-starved"]
 
 
 @pytest.mark.parametrize(("wait_share", "is_named"), [(0.05, False), (0.45, True)])
@@ -201,5 +203,7 @@ def test_the_rank_that_stalls_is_named_and_not_the_one_that_waits():
         lambda n: {"backward": 5, "log": 100 * (n % 10 == 9)}, noise=0, name="1", rank=1
     )
     found = findings(waits, logs)
-    assert found["stalls"].startswith("On rank 1, every 10th step stalls")
-    assert found["straggler"].startswith('On rank 1, "log" takes 10ms per step on average.')
+    assert list(found) == ["straggler"]
+    assert found["straggler"].startswith(
+        'On rank 1, "log" takes 10ms per step on average, as it is slow in 6 of 60 steps.'
+    )

@@ -246,13 +246,13 @@ class Session:
             self._update_needs_checks()
 
     def _begin_step(self, step: Step) -> None:
-        self._step = step
         self._stepping_thread = stack.thread.id
         self._looks_for_device = False
         self._check_device()
         self.failures.forget()
         if self._step_count == 0 and self._needs_waits():
             self._wait_and_note()  # The work from before the window is no part of its steps.
+        self._step = step  # Only now, as that wait may raise an error of the queued work.
         self._end_step_range = self.emitters.start_own_range(names.STEP, self._rank, step.number)
         if self.recorder is not None:
             self.recorder.begin_step(step.number)

@@ -73,9 +73,9 @@ def _make(name: str, settings: Settings, context: RecorderContext) -> Recorder:
         return TraceRecorder(context, meters)
     from xprof_tags.recorders.pauses import CollectionWatcher, CompilerWatcher
 
-    watchers: list[type[Watcher]] = [CollectionWatcher, CompilerWatcher]
+    watchers: list[type[Watcher]] = [CompilerWatcher, CollectionWatcher]
     if settings.lines and sys.platform == "linux":
         from xprof_tags.recorders.lines import LineWatcher
 
-        watchers.append(LineWatcher)
+        watchers.insert(0, LineWatcher)
     return TraceRecorder(context, meters, watchers)

@@ -13,8 +13,8 @@ from xprof_tags._base.stack import thread
 from xprof_tags.recorders import cpu_limits
 
 _SAMPLE_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
-#: Reading the helpers' times takes 30 microseconds for each. This holds it to 0.2% of the run.
-_READS_APART = 500
+#: Reading the helpers' times takes 30 microseconds for each. This holds it to 0.5% of the run.
+_READS_APART = 200
 #: Holds a thread's time on a CPU, its time in the run queue, and how often it has run.
 _SCHEDULER_FILE = "/proc/thread-self/schedstat"
 
@@ -49,7 +49,8 @@ def _read_cpu_times() -> _CpuTimes | None:
 class _HelperClock:
     """Sums how long the other threads, and the child processes, ran and waited for a CPU.
 
-    A worker takes its figures with it when it exits, so they are read from time to time.
+    A worker takes its figures with it when it exits, so they are read from time to time. Only its
+    CPU time is left to its parent, and says how much the last reading has missed.
     """
 
     def __init__(self) -> None:
@@ -61,6 +62,8 @@ class _HelperClock:
         self._last: dict[str, tuple[int, int]] = {}
         self._first_read_at = self._next_read_at = 0
         self._training_thread = ""
+        #: The CPU time of all child processes, living or not, at the first and the last reading.
+        self._first_children_ns = self._children_ns = 0
 
     def read_if_due(self) -> None:
         if (began := time.perf_counter_ns()) >= self._next_read_at:
@@ -72,21 +75,29 @@ class _HelperClock:
         """Each total as a number of cores, or nothing if the system doesn't tell."""
         self._read()
         wall = max(time.perf_counter_ns() - self._first_read_at, 1)
-        return {key: round(ns / wall, 4) for key, ns in self._totals.items() if self._last}
+        totals: dict[str, float] = dict(self._totals)
+        used_ns, seen_ns = self._children_ns - self._first_children_ns, totals["worker_cores_used"]
+        if used_ns > seen_ns:
+            totals["worker_cores_queued"] *= min(used_ns / max(seen_ns, 1), 2)
+            totals["worker_cores_used"] = used_ns
+        return {key: round(ns / wall, 4) for key, ns in totals.items() if self._last}
 
     def _read(self) -> None:
         current, pids = {}, [own_pid := str(os.getpid())]
+        ended = os.times()
+        self._children_ns = round((ended.children_user + ended.children_system) * 1e9)
         for pid in pids:  # Each process adds its children.
             kind = "thread" if pid == own_pid else "worker"
             for thread_id, children, (cpu_ns, queue_ns) in _threads_of(pid):
                 pids += children
                 current[thread_id] = cpu_ns, queue_ns
+                self._children_ns += cpu_ns * (kind == "worker")
                 if self._last and thread_id != self._training_thread:
                     cpu_before_ns, queue_before_ns = self._last.get(thread_id, (0, 0))
                     self._totals[f"{kind}_cores_used"] += max(cpu_ns - cpu_before_ns, 0)
                     self._totals[f"{kind}_cores_queued"] += max(queue_ns - queue_before_ns, 0)
         if not self._last:
-            self._training_thread = str(thread.id)
+            self._training_thread, self._first_children_ns = str(thread.id), self._children_ns
         self._last = current
 
 

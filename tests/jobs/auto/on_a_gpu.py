@@ -7,6 +7,6 @@ import xprof_tags  # noqa: F401
 
 net = torch.nn.PReLU().cuda()
 optimizer = torch.optim.SGD(net.parameters(), 0.1)
-for batch in torch.utils.data.DataLoader(torch.ones(8, 4)):
-    checkpoint(net, batch.cuda().requires_grad_(), use_reentrant=True).sum().backward()
+for batch in torch.utils.data.DataLoader(torch.ones(8, 4, device="cuda")):
+    checkpoint(net, batch.requires_grad_(), use_reentrant=True).sum().backward()
     optimizer.step()

@@ -15,7 +15,8 @@ def give_up_root():
     if os.geteuid() == 0:
         from xprof_tags.recorders import cprofile
 
-        importlib.import_module("xprof_tags.recorders.trace")
+        for name in ("trace", "lines", "pauses"):
+            importlib.import_module(f"xprof_tags.recorders.{name}")
         cprofile.new_profile()
         importlib.import_module("ctypes")
         os.seteuid(65534)

@@ -17,8 +17,6 @@ from xprof_tags._base import disguises
 _FOR_ITER = opcode.opmap["FOR_ITER"]
 #: A program that keeps making code, or recurses to ever new depths, would fill the memory.
 _MOST_SITES = 4096
-#: `Sites.here` and its nearest callers are always our own frames. Each that is visited costs time.
-_OWN_FRAMES = 4
 
 #: A function that is running, and the offset of its instruction.
 Frame = tuple[CodeType, int]
@@ -83,9 +81,10 @@ class Sites:
         self._sites: dict[tuple[int, ...], Site] = {}
         self._loops: dict[tuple[object, ...], Loop] = {}
 
-    def here(self) -> Site:
+    def here(self, own_frames: int = 0) -> Site:
+        """`own_frames` of the callers are known to be ours. Each that is visited costs time."""
         key: list[int] = []
-        frame: FrameType | None = sys._getframe(_OWN_FRAMES)
+        frame: FrameType | None = sys._getframe(1 + own_frames)
         while frame is not None:
             key += (id(frame.f_code), frame.f_lasti)
             frame = frame.f_back

@@ -19,6 +19,9 @@ from xprof_tags._runtime.window import Step
 from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags.backend import LoopHooks
 
+#: A `begin` method, and the wrapper's `tell` and `observe`.
+_OWN_FRAMES = 3
+
 
 class _EvaluationLoop(Phase):
     """Holds `evaluate` open between the calls of a `for` loop over a loader."""
@@ -128,7 +131,7 @@ class Tagger(Observer):
         if (fetch := self.wrapper_fetch) is not None and fetch.batches is not None:
             fetch.batches.loader.runs_training |= trains
             self.end(fetch, None)
-        self.current_call, call.site = call, self._sites.here()
+        self.current_call, call.site = call, self._sites.here(_OWN_FRAMES)
         return call.site
 
     def begin_fetch(self, call: Call, hooks: LoopHooks, iterator: object) -> None:
@@ -142,7 +145,7 @@ class Tagger(Observer):
         if self.wrapper_fetch is not None or batches.loader.runs_training:
             self.current_call = None if batches.is_wrapped else call  # It gets no range.
             return
-        site = self._sites.here()
+        site = self._sites.here(_OWN_FRAMES)
         self.current_call, call.batches, batches.is_in_loop = call, batches, bool(site.for_loop)
         gradients_off = not batches.trains and hooks.has_disabled_gradients()
         self._open(call, self._finder.fetch(site, batches, gradients_off=gradients_off))

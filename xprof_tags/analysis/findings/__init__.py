@@ -50,26 +50,35 @@ def find(report: Report, loop: Pass) -> list[Finding]:
     on_host = defaultdict(list)
     for rank in ranks:
         on_host[rank.host_name].append(rank)
+
+    def with_neighbours(
+        rule: Callable[[Rank, list[Rank]], Iterator[Problem]],
+    ) -> list[tuple[Problem, Rank]]:
+        return on_each_rank(lambda rank: rule(rank, on_host[rank.host_name]))
+
+    stragglers = [] if report.missing else list(straggler.find(ranks))  # It may be that one.
     # Causes come before their symptoms, which are left out where the causes explain them.
-    problems = {
-        "garbage-collection": on_each_rank(lambda rank: pauses.garbage_collection(rank, ranks)),
-        "recompiles": on_each_rank(pauses.recompiles),
-        "cpu-starved": on_each_rank(lambda rank: cpu.starved(rank, on_host[rank.host_name])),
-        "slowdown": on_each_rank(lambda rank: slowdown.find(rank, others(rank))),
-        "data-bound": on_each_rank(lambda rank: data.data_bound(rank, on_host[rank.host_name])),
-        "straggler": [] if report.missing else list(straggler.find(ranks)),  # It may be that one.
-        "stalls": on_each_rank(lambda rank: stalls.find(rank, others(rank))),
-        "outside-steps": on_each_rank(timing.outside_steps),
-        "untagged-time": on_each_rank(timing.untagged_time),
-        "gpu-idle": on_each_rank(gpu.idle),
-        "exposed-communication": on_each_rank(gpu.exposed_communication),
-        "warm-up": on_each_rank(timing.warm_up),
-        "memory-growth": on_each_rank(memory.growth),
-    }
-    findings, explained = [], Explained()
-    for finding_id, found in problems.items():
+    problems = [
+        ("recompiles", on_each_rank(pauses.recompiles)),
+        ("garbage-collection", on_each_rank(lambda rank: pauses.garbage_collection(rank, ranks))),
+        ("cpu-starved", with_neighbours(cpu.starved)),
+        ("data-bound", with_neighbours(data.blocked_by_loaders_thread)),
+        ("slowdown", on_each_rank(lambda rank: slowdown.find(rank, others(rank)))),
+        ("straggler", stragglers),
+        ("data-bound", with_neighbours(data.data_bound)),
+        ("stalls", on_each_rank(lambda rank: stalls.find(rank, others(rank)))),
+        ("outside-steps", on_each_rank(timing.outside_steps)),
+        ("untagged-time", on_each_rank(timing.untagged_time)),
+        ("gpu-idle", on_each_rank(gpu.idle)),
+        ("exposed-communication", on_each_rank(gpu.exposed_communication)),
+        ("warm-up", on_each_rank(timing.warm_up)),
+        ("memory-growth", on_each_rank(memory.growth)),
+    ]
+    findings: list[Finding] = []
+    explained = Explained()
+    for finding_id, found in problems:
         found = [(problem, rank) for problem, rank in found if not explained.covers(problem, rank)]
-        if not found:
+        if not found or any(finding.id == finding_id for finding in findings):
             continue
         explained.add(found)
         worst, rank = max(found, key=lambda item: item[0].severity)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from xprof_tags.analysis.measure import Rank, Row
-from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS, numbers_restart
 from xprof_tags.analysis.model import Ints
-from xprof_tags.analysis.model.text import duration, percent
+from xprof_tags.analysis.model.text import duration, ordinal, percent
 
 
 class Cost(NamedTuple):
@@ -69,3 +71,11 @@ def gain_of(rank: Rank, share: float) -> tuple[float | None, str]:
         return None, f" Fixing this would save at most {percent(share)} of {whole(rank)}."
     saving_ns = share * rank.times.steady_mean_ns
     return saving_ns, gain(saving_ns, share)
+
+
+def step_name(numbers: Ints, index: int) -> str:
+    """Return a step's number, and its epoch if the numbers start again in each."""
+    if not numbers_restart(numbers):
+        return str(numbers[index])
+    epoch = 1 + int((np.diff(numbers[: index + 1]) <= 0).sum())
+    return f"{numbers[index]} of the {ordinal(epoch)} epoch"

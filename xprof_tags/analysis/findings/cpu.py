@@ -6,7 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xprof_tags.analysis.findings.base import Cost, Problem, describe_share, gain, steady_share
+from xprof_tags.analysis.findings.base import (
+    Cost,
+    Problem,
+    describe_share,
+    gain,
+    steady_share,
+    step_name,
+)
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.model import MachineState
 from xprof_tags.analysis.model.text import join, percent
@@ -27,6 +34,11 @@ def starved(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
     if share < _MIN_SHARE or lost_ns[rank.times.steady].sum() < _MIN_WAIT_NS:
         return
     evidence = f"the training thread waits for a CPU for {describe_share(rank, share)}."
+    if (stretch := rank.times.slow_stretch) is not None:
+        steady_ns = lost_ns[rank.times.steady]
+        if steady_ns[slice(*stretch)].mean() >= 3 * steady_ns[: stretch[0]].mean():
+            first = step_name(rank.times.numbers[rank.times.steady], stretch[0])
+            evidence += f" That begins at step {first}."
     advice = "Look for other programs, or too many workers and threads, on this machine."
     if machine is not None and machine.usable_cores > 0:
         neighbours = [each.machine for each in on_host if each.machine]

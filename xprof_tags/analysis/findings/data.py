@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
+
+import numpy as np
 
 from xprof_tags.analysis.findings import citations, cpu
 from xprof_tags.analysis.findings.base import (
@@ -14,14 +17,18 @@ from xprof_tags.analysis.findings.base import (
     phase_of,
     steady_share,
 )
-from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.measure import LineTime, Rank, Row
+from xprof_tags.analysis.measure.lines import Workers
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
-from xprof_tags.analysis.model import Activity, Place, tag_names
+from xprof_tags.analysis.model import Activity, MachineState, Place, tag_names
 from xprof_tags.analysis.model.text import duration
 
 #: Workers that are idle for longer than this aren't what the step waits for.
 _MIN_BUSY_SHARE = 0.6
+#: Below this, the training thread may be blocked for other reasons while the loader has the GIL.
+_MIN_GIL_SHARE = 0.4
 _MOST_WORKERS = 32
+_LOADER_CLASS = re.compile(r"Loader|Iter")
 
 
 def data_bound(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
@@ -62,14 +69,38 @@ def data_bound(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
         evidence += lines.text + citations.wait_for_device(rank)
         culprit = "that line" if lines.names_a_line else culprit
         saving_ns, sentence = gain_of(rank, share)
-        advice = _advise(rank, on_host, row, share, culprit)
+        advice = _advise(rank, on_host, rank.lines.of(row), share, culprit)
         yield Problem(share, evidence + sentence, advice, saving_ns, cost)
+
+
+def blocked_by_loaders_thread(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
+    """With no workers, Paddle makes batches on a thread. The wait for its GIL is in every tag."""
+    host, workers = rank.host, rank.lines.workers
+    if workers is None or host.cpu_ns is None or host.queue_ns is None or rank.lacks_true_times:
+        return
+    blocked_ns = (host.step_ns - host.cpu_ns - host.queue_ns)[rank.times.covered]
+    blocked_ns = np.clip(blocked_ns - int(rank.host_slack_ns), 0, rank.times.step_ns)
+    gil_share = min(workers.gil_ns / int(host.step_ns.sum()), 1)
+    if (share := min(steady_share(rank, blocked_ns), gil_share)) < _MIN_GIL_SHARE:
+        return
+    lines = citations.where_time_goes(rank.lines.of_workers(), workers.busy_ns, "its work")
+    saving_ns, sentence = gain_of(rank, share)
+    yield Problem(
+        share,
+        f"the loader's thread holds the GIL for {gil_share:.0%} of the step, and the training "
+        f"thread waits for that in whichever tag it is.{lines.text}{sentence}",
+        _advise(rank, on_host, [], share, "that line" if lines.names_a_line else None),
+        saving_ns,
+        Cost(blocked_ns, frozenset([*rank.phases, None])),
+    )
 
 
 def describe_lines(rank: Rank, row: Row) -> citations.Citation:
     """Return sentences on the workers' lines or, if no worker makes the batches, the tag's own."""
     own, workers = rank.lines.of(row), rank.lines.workers
     makes_batches = any(entry.in_loader for entry in own[:1])
+    if workers is None and _waits_for_workers(own):
+        return citations.Citation()
     if workers is None or makes_batches:
         return citations.where_time_goes(own, row.total_ns, "it")
     count, kind = workers.processes or workers.threads, "worker" if workers.processes else "thread"
@@ -77,25 +108,30 @@ def describe_lines(rank: Rank, row: Row) -> citations.Citation:
     if workers.busy_share < _MIN_BUSY_SHARE:
         lines = citations.where_time_goes(own, row.total_ns, "the wait")
     else:
-        theirs = rank.lines.of_workers()
-        busy_ns = sum({each.row: each.total_ns / each.share for each in theirs}.values())
-        lines = citations.where_time_goes(theirs, busy_ns, "that")
+        lines = citations.where_time_goes(rank.lines.of_workers(), workers.busy_ns, "that")
     busy = f" The loader's {who} busy {workers.busy_share:.0%} of the time."
     return lines._replace(text=busy + lines.text)
 
 
-def _advise(rank: Rank, on_host: list[Rank], row: Row, share: float, culprit: str | None) -> str:
+def _waits_for_workers(own: list[LineTime]) -> bool:
+    """Whether a tag's longest line is in a loader's own code, and is making no batch."""
+    return any(not each.in_loader and _LOADER_CLASS.search(each.call or "") for each in own[:1])
+
+
+def _advise(
+    rank: Rank, on_host: list[Rank], own: list[LineTime], share: float, culprit: str | None
+) -> str:
     speed_up = f"Speed up or cache {culprit or 'what the loader prepares'}"
-    own, workers, free = rank.lines.of(row), rank.lines.workers, _free_cores(rank, on_host)
+    workers, free = rank.lines.workers, _free_cores(rank, on_host)
     if any(entry.in_loader for entry in own[:1]):
         workers = None
     elif workers is None:
-        if own and not any("Iter" in (entry.call or "") or entry.in_loader for entry in own):
+        if own and not _waits_for_workers(own):
             return f"{speed_up}, or make the batches ahead in a loader's workers."
         if free is not None and free < 0.5:
             return f"{speed_up}. No core is free for more workers."
         return f"{speed_up}, or give the loader more workers."
-    elif workers.busy_share < _MIN_BUSY_SHARE:
+    elif workers.processes and workers.busy_share < _MIN_BUSY_SHARE:
         return (
             "More workers would not help. The time goes into starting them or into passing batches "
             "on: keep them with persistent_workers=True, and send fewer or smaller arrays."
@@ -107,9 +143,12 @@ def _advise(rank: Rank, on_host: list[Rank], row: Row, share: float, culprit: st
     enough = min(math.ceil(load / max(1 - share, 0.01)), _MOST_WORKERS)
     if free is None:
         return f"{speed_up}, or give the loader more workers."
-    possible = now + int(free / max(_cores_of_a_worker(rank, now, load, share), 0.05) + 0.5)
+    assert rank.machine is not None
+    need = _cores_of_a_worker(rank, rank.machine, workers, share)
+    # The machine's figures include idle times, such as the start, in which more cores were free.
+    free = min(free, rank.machine.usable_cores - now * need - (1 - share))
+    possible = now + int(free / need + 0.5)
     if possible <= now or enough <= now:
-        assert rank.machine is not None
         why = f"The job already fills its {cpu.cores(rank.machine.usable_cores)}"
         return f"{speed_up}." + f" {why}, so more workers would not help." * (possible <= now)
     if possible < enough:
@@ -132,12 +171,16 @@ def _free_cores(rank: Rank, on_host: list[Rank]) -> float | None:
     return max(free, 0)
 
 
-def _cores_of_a_worker(rank: Rank, processes: int, load: float, share: float) -> float:
+def _cores_of_a_worker(
+    rank: Rank, machine: MachineState, workers: Workers | None, share: float
+) -> float:
     """A worker that mostly waits for a disk or a network needs little of a core."""
-    assert rank.machine is not None
-    # With no worker, the rest of the step is taken to use no more than one core.
-    used = rank.machine.worker_cores_used if processes else rank.machine.cores_used - (1 - share)
-    return min(used / load, 1)
+    if workers is None or not rank.has_steps:  # The rest of the step uses one core at most.
+        need = (machine.cores_used - (1 - share)) / share
+    else:
+        used = machine.worker_cores_used if workers.processes else machine.thread_cores_used
+        need = used * (rank.host.step_ns.sum() + rank.outside.host_ns) / max(workers.busy_ns, 1)
+    return 1 if need > 0.6 else max(float(need), 0.1)
 
 
 def _slowest_worker_tag(rank: Rank) -> Row | None:

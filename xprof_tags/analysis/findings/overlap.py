@@ -17,7 +17,8 @@ _MIN_EXPLAINED = 0.6
 class Explained:
     def __init__(self) -> None:
         self._costs: dict[Rank, list[Cost]] = defaultdict(list)
-        #: All ranks' costs, by their steps' numbers. Ranks that have the same steps keep pace.
+        #: What any rank loses in a step beyond its usual, by the steps' numbers. The ranks that
+        #: have the same steps wait for that.
         self._of_all_ranks: dict[bytes, Ints] = {}
 
     def add(self, problems: list[tuple[Problem, Rank]]) -> None:
@@ -25,9 +26,8 @@ class Explained:
             if problem.cost is not None:
                 self._costs[rank].append(problem.cost)
                 key = rank.times.numbers.tobytes()
-                self._of_all_ranks[key] = np.maximum(
-                    self._of_all_ranks.get(key, 0), problem.cost.step_ns
-                )
+                unusual_ns = problem.cost.step_ns - int(np.median(problem.cost.step_ns))
+                self._of_all_ranks[key] = np.maximum(self._of_all_ranks.get(key, 0), unusual_ns)
 
     def covers(self, problem: Problem, rank: Rank) -> bool:
         if (cost := problem.cost) is None:

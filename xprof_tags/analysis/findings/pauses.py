@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xprof_tags.analysis.findings import citations, slow_steps
-from xprof_tags.analysis.findings.base import Cost, Problem, gain, phase_of, steady_share
+from xprof_tags.analysis.findings import citations
+from xprof_tags.analysis.findings.base import Cost, Problem, gain, phase_of, steady_share, step_name
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.pauses import Pauses
 from xprof_tags.analysis.model import Ints, Mask, Recompile, intervals
@@ -72,6 +72,9 @@ def recompiles(rank: Rank) -> Iterator[Problem]:
         rank.host.numbers >= _LEARNING_STEPS
     )
     lost_ns = _lost_ns(rank, pauses.step_ns * is_late)
+    if lost_ns.any() and not lost_ns.all():  # New code is also slow the first time that it runs.
+        extra_ns = rank.times.step_ns - int(np.median(rank.times.step_ns[lost_ns == 0]))
+        lost_ns = np.maximum(lost_ns, extra_ns * (lost_ns > 0))
     # Steps that keep recompiling from the start look like a warm-up, but they aren't one.
     if not lost_ns.any() or lost_ns.sum() < _MIN_SHARE / 2 * rank.times.step_ns.sum():
         return
@@ -84,7 +87,7 @@ def recompiles(rank: Rank) -> Iterator[Problem]:
         return
     longest = sorted(by_function.values(), key=lambda all_of_one: -_total_ns(all_of_one))
     evidence = (
-        f"the compiler works again in {_steps(rank, pauses.step[counts])}, for "
+        f"the compiler works again in {_steps(rank, pauses.step[counts])}, which costs "
         f"{duration(int(lost_ns.sum()))} in all."
     )
     evidence += "".join(_describe(rank, each) for each in longest[:_MAX_FUNCTIONS_NAMED])
@@ -96,7 +99,7 @@ def recompiles(rank: Rank) -> Iterator[Problem]:
         evidence + gain(saving_ns := float(lost_ns.mean()), share),
         _cure(rank, longest[0][-1].reason or ""),
         saving_ns,
-        Cost(lost_ns, _phases(pauses, (pauses.end - pauses.start) * counts)),
+        Cost(lost_ns, frozenset([*rank.phases, None])),
     )
 
 
@@ -166,7 +169,7 @@ def _steps(rank: Rank, indexes: Ints) -> str:
     numbers, indexes = rank.host.numbers, np.unique(indexes)
     if len(indexes) > _MAX_STEPS_NAMED and 10 * len(indexes) >= 9 * len(numbers):
         return "nearly every step"
-    names = [slow_steps.step_name(numbers, index) for index in indexes[:_MAX_STEPS_NAMED].tolist()]
+    names = [step_name(numbers, index) for index in indexes[:_MAX_STEPS_NAMED].tolist()]
     names += [f"{len(indexes) - len(names):,} more"] * (len(indexes) > len(names))
     return f"step {names[0]}" if len(indexes) == 1 else f"steps {join(names)}"
 

@@ -1,4 +1,4 @@
-"""What the rules about slow steps share: which tags grew in them, and how to name a step."""
+"""What the rules about slow steps share: which tags and lines grew in them."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis.findings import blame, citations
+from xprof_tags.analysis.findings import blame, citations, data
 from xprof_tags.analysis.findings.base import Cost, phase_of
 from xprof_tags.analysis.findings.blame import Suspicion
+from xprof_tags.analysis.findings.citations import Citation
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.lines import MIN_LINE_SAMPLES
-from xprof_tags.analysis.measure.slow_steps import numbers_restart
-from xprof_tags.analysis.model import Floats, Ints, Mask
-from xprof_tags.analysis.model.text import duration, join, ordinal, quoted
+from xprof_tags.analysis.model import Floats, Ints, Mask, tag_names
+from xprof_tags.analysis.model.text import duration, join, quoted
 
 _MAX_TAGS_NAMED = 3
 #: From this share of the slow steps, their wait for a CPU is worth a mention.
@@ -79,8 +79,8 @@ def describe(causes: list[Growth], suspicion: Suspicion, others: list[Rank]) -> 
     )
 
 
-def cite_lines(rank: Rank, is_slow: Mask, is_usual: Mask) -> str:
-    """Return a sentence to append, on the lines that the slow steps have and the others don't."""
+def cite_lines(rank: Rank, is_slow: Mask, is_usual: Mask) -> Citation:
+    """Name the lines that the slow steps have and the others don't."""
     times = rank.times
 
     def extra_ns(per_step: Floats | Ints) -> float:
@@ -94,27 +94,32 @@ def cite_lines(rank: Rank, is_slow: Mask, is_usual: Mask) -> str:
         times.step_ns[times.steady][is_slow].mean() - times.step_ns[times.steady][is_usual].mean()
     )
     cited = [
-        f"{citations.cite(entry, with_caller=True)}"
+        entry
         for entry, share in citations.largest(parts, whole_ns)
-        if share * whole_ns * is_slow.sum() >= MIN_LINE_SAMPLES * entry.total_ns / len(entry.steps)
+        if share * whole_ns * is_slow.sum() >= MIN_LINE_SAMPLES * entry.weights.mean()
     ]
-    return f" It is at {join(cited, 'and at')}." if cited else ""
+    if not cited:
+        return Citation()
+    if (
+        (row := cited[0].row)
+        and tag_names.is_loader(row.name)
+        and rank.lines.workers
+        and not cited[0].in_loader
+    ):
+        # The loop's line only waits, and a worker's line may have run several steps earlier.
+        return Citation(data.describe_lines(rank, row).text)
+    places = [citations.cite(entry, with_caller=True) for entry in cited]
+    return Citation(f" It is at {join(places, 'and at')}.", names_a_line=True)
 
 
 def cost_of(rank: Rank, extra_ns: Ints, causes: list[Growth], others: list[Rank]) -> Cost:
     """`extra_ns` is for the steps after the warm-up."""
     phases = frozenset(phase_of(cause.row) for cause in causes) or None
-    may_wait = bool(others) and suspicion_of(causes, others) <= Suspicion.MAY_WAIT
+    may_wait = bool(others) and any(
+        blame.suspicion(cause.row, others) <= Suspicion.MAY_WAIT for cause in causes
+    )
     return Cost(np.r_[np.zeros(rank.times.warm_up, np.int64), extra_ns], phases, may_wait)
 
 
 def suspicion_of(causes: list[Growth], others: list[Rank]) -> Suspicion:
     return blame.suspicion(causes[0].row, others) if causes else Suspicion.WAITS
-
-
-def step_name(numbers: Ints, index: int) -> str:
-    """Return a step's number, and its epoch if the numbers start again in each."""
-    if not numbers_restart(numbers):
-        return str(numbers[index])
-    epoch = 1 + int((np.diff(numbers[: index + 1]) <= 0).sum())
-    return f"{numbers[index]} of the {ordinal(epoch)} epoch"

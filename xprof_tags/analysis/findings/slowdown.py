@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xprof_tags.analysis.findings import slow_steps
-from xprof_tags.analysis.findings.base import Problem, gain
+from xprof_tags.analysis.findings.base import Problem, gain, step_name
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.measure.slow_steps import numbers_restart
 from xprof_tags.analysis.model.text import duration
@@ -34,7 +34,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
     if is_machine and slow_ns < _BUSY_MACHINE_RATIO * before_ns:
         return
 
-    first_name, last_name = (slow_steps.step_name(numbers, index) for index in (first, end - 1))
+    first_name, last_name = (step_name(numbers, index) for index in (first, end - 1))
     when = f"from step {first_name} " + ("on" if is_slow[-1] else f"to {last_name}")
     third = max((end - first) // 3, 1)
     early_ns, late_ns = np.median(step_ns[is_slow][:third]), np.median(step_ns[is_slow][-third:])
@@ -64,7 +64,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             f"--steps-after {numbers[first]}:{'' if is_slow[-1] else numbers[end - 1] + 1}."
         )
     evidence = f"{when}, {change}. {slow_steps.describe(causes, suspicion, others)}"
-    evidence += slow_steps.cite_lines(rank, is_slow, is_before)
+    evidence += slow_steps.cite_lines(rank, is_slow, is_before).text
     evidence += slow_steps.mention_busy_machine(rank, is_slow) + gain(saving_ns, share)
     cost = slow_steps.cost_of(rank, extra_ns, causes, others)
     yield Problem(suspicion + share, evidence, advice, saving_ns, cost)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xprof_tags.analysis.findings import citations, slow_steps
-from xprof_tags.analysis.findings.base import Problem, gain
+from xprof_tags.analysis.findings.base import Problem, gain, step_name
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.measure.slow_steps import first_of_each_burst, numbers_restart, period
 from xprof_tags.analysis.model import Ints, Mask, tag_names
@@ -64,13 +64,13 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             causes = slow_steps.what_grew(rank, series.is_stall, is_usual)
             suspicions.append(slow_steps.suspicion_of(causes, others))
             lines = slow_steps.cite_lines(rank, series.is_stall, is_usual)
-            all_causes, has_line = all_causes + causes, has_line or bool(lines)
+            all_causes, has_line = all_causes + causes, has_line or lines.names_a_line
             stall_ns = step_ns[series.is_stall].mean()
             sentences.append(
                 f"{_how_often(series, numbers)}, taking {duration(stall_ns)} "
                 f"where others take {duration(usual_ns)}. "
                 + slow_steps.describe(causes, suspicions[-1], others)
-                + lines
+                + lines.text
                 + slow_steps.mention_busy_machine(rank, series.is_stall)
             )
     untagged_ns, worst = rank.times.untagged_ns[steady], found[0]
@@ -112,7 +112,7 @@ def _how_often(series: _Series, numbers: Ints) -> str:
             return f"every {series.period:,} steps, {burst} in a row stall {tally}"
         return f"every {ordinal(series.period)} step stalls {tally}"
     limit = 2 if numbers_restart(numbers) else 5
-    listed = [slow_steps.step_name(numbers, index) for index in indexes[:limit]]
+    listed = [step_name(numbers, index) for index in indexes[:limit]]
     listed += [f"{count - limit:,} more"] * (count > limit)
     return f"steps {join(listed)} stall" if count > 1 else f"step {listed[0]} stalls"
 

@@ -166,7 +166,9 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
     row = worst.times.row(worst.key)
     evidence = f"{worst.label()} takes {duration(worst.their_ns + worst.extra_ns)} per step"
     if not worst.is_slow.all():
-        evidence += " on average"
+        evidence += (
+            f" on average, as it is slow in {worst.is_slow.sum():,} of {len(worst.is_slow):,} steps"
+        )
     if row and blame.is_exclusive(row, [other.rank for other in worst.others]):
         evidence += ". The other ranks don't run it" + (", and wait" if others_wait else "")
         advice = "Do it less often or in the background, or share it among the ranks."

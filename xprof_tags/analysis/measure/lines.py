@@ -74,6 +74,9 @@ class Workers(NamedTuple):
     threads: int
     #: The share of their time in which they were making a batch.
     busy_share: float
+    #: That time, of all of them together, and the part in which a thread held the GIL.
+    busy_ns: int
+    gil_ns: int
 
 
 @dataclass
@@ -120,6 +123,7 @@ class _Span(NamedTuple):
     start: int
     end: int
     busy_ns: int
+    gil_ns: int
     total_ns: int
 
 
@@ -250,6 +254,7 @@ def _add_workers(
 ) -> list[_Span]:
     assert process.causes is not None
     samples, spans, bounds = process.causes.samples, [], _untagged_intervals(process)
+    holds_gil = np.array([stack.holds_gil for stack in samples.stacks], bool)
     for source, indexes in _split(samples.source):
         if source == 0 or len(indexes) < 2:
             continue
@@ -268,19 +273,27 @@ def _add_workers(
                 groups[key].add(part, samples.stacks, float(part.weight.sum()))
             if not is_outside and len(busy.time):
                 inside = taken.take(is_inside)
-                times = (*inside.time[[0, -1]], busy.weight.sum(), inside.weight.sum())
+                times = (
+                    *inside.time[[0, -1]],
+                    busy.weight.sum(),
+                    busy.weight[holds_gil[busy.stack]].sum(),
+                    inside.weight.sum(),
+                )
                 spans.append(_Span(source, len(inside.time), *map(int, times)))
     return spans
 
 
 def _describe_workers(spans: list[_Span]) -> Workers | None:
-    source, count, start, end, busy_ns, total_ns = np.array(spans, np.int64).reshape(-1, 6).T
+    source, count, start, end, busy_ns, gil_ns, total_ns = (
+        np.array(spans, np.int64).reshape(-1, 7).T
+    )
     if count.sum() < MIN_TAG_SAMPLES:
         return None
     processes, threads = (
         intervals.most_at_once(start[mask], end[mask]) for mask in (source > 0, source < 0)
     )
-    return Workers(processes, threads, float(busy_ns.sum() / max(total_ns.sum(), 1)))
+    busy_share = float(busy_ns.sum() / max(total_ns.sum(), 1))
+    return Workers(processes, threads, busy_share, int(busy_ns.sum()), int(gil_ns.sum()))
 
 
 def _lines_of(key: _Key, group: _Group, step_count: int) -> list[LineTime]:

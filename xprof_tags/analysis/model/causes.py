@@ -35,6 +35,8 @@ class Stack(NamedTuple):
     caller: CodeLine | None
     #: Whether a framework's loader was making a batch.
     in_loader: bool
+    #: Whether it is of a loader's thread, which held the GIL that the training thread needs.
+    holds_gil: bool
 
 
 @dataclass(eq=False)

@@ -31,6 +31,7 @@ class _Line(_Place, kw_only=True):
     call: str | None = None
     caller: _Place | None = None
     loader: bool = False
+    gil: bool = False
 
 
 class _Batch(msgspec.Struct):
@@ -63,7 +64,7 @@ class CauseLines:
     def add_line(self, event: Event) -> None:
         line = _decode_line(event.args)
         caller = line.caller.as_line() if line.caller else None
-        self._stacks[line.id] = Stack(line.as_line(), line.call, caller, line.loader)
+        self._stacks[line.id] = Stack(line.as_line(), line.call, caller, line.loader, line.gil)
 
     def add_samples(self, event: Event) -> None:
         batch = _decode_batch(event.args)

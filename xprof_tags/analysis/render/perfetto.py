@@ -107,8 +107,13 @@ def _measurement_events(process: Process, origin_ns: int) -> Iterator[Data]:
 
 
 def _sample_events(samples: Samples, origin_ns: int) -> Iterator[Data]:
-    for number, (line, call, caller, in_loader) in enumerate(samples.stacks):
-        facts = {"call": call, "caller": caller and caller._asdict(), "loader": in_loader}
+    for number, (line, call, caller, in_loader, holds_gil) in enumerate(samples.stacks):
+        facts = {
+            "call": call,
+            "caller": caller and caller._asdict(),
+            "loader": in_loader,
+            "gil": holds_gil,
+        }
         yield {"ph": "M", "name": LINE, "args": {"id": number, **line._asdict(), **facts}}
     rows = np.column_stack([(samples.time - origin_ns) // 1000, samples.source, samples.stack])
     for thread in np.unique(samples.thread).tolist():

@@ -11,16 +11,24 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from types import CodeType, FrameType
+from typing import NamedTuple
 
 #: Up to Python 3.10 a frame is an object, and holds the index of its instruction, not the address.
 FRAMES_ARE_OBJECTS = sys.version_info < (3, 11)
 #: From Python 3.14 on, a frame's references have flags in their lowest bits.
 POINTER_BITS = ~3
 _INTERPRETER_SIZE, _THREAD_SIZE, _FRAME_SIZE = 1 << 16, 256, 128
-_DATA_OF_FRAME_OBJECT = 24
+_DATA_OF_FRAME_OBJECT, _GIL_IS_WITHIN = 24, 1 << 14
+
+
+class StoppedThread(NamedTuple):
+    state: int
+    ident: int
+    frame: FrameType
+    #: The addresses in the interpreter that pointed to it while it ran.
+    pointers_to_it: set[int]
 
 
 class UnknownLayout(Exception):
@@ -30,19 +38,19 @@ class UnknownLayout(Exception):
 class Layout:
     """Each attribute is an offset in bytes, unless it is called an address."""
 
-    def __init__(self, own_memory: int) -> None:
+    def __init__(self, own_memory: int, stopped: StoppedThread) -> None:
         self._memory = own_memory
-        self.runtime_address = ctypes.addressof(
-            ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime")
-        )
+        self.runtime_address = _runtime_address()
         interpreter = _call("PyInterpreterState_Get")
         # The newest interpreter comes first, and then the main one.
         self.main_interpreter = self._find(self.runtime_address, interpreter, _INTERPRETER_SIZE) + 8
-        with stopped_thread() as (thread, thread_id, frame):
-            self.newest_thread = self._find(interpreter, thread, _INTERPRETER_SIZE)
-            self.older_thread = self._find(thread, _call("PyThreadState_Get"), _THREAD_SIZE)
-            self.thread_id = self._find(thread, thread_id, _THREAD_SIZE)
-            self._find_in_frame(thread, frame)
+        thread, thread_id, frame, pointers = stopped
+        #: The thread that last took the GIL. An integer follows, which is 1 while that holds it.
+        self.gil_holder_address = min(pointers & _pointers_to_this_thread(own_memory), default=0)
+        self.newest_thread = self._find(interpreter, thread, _INTERPRETER_SIZE)
+        self.older_thread = self._find(thread, _call("PyThreadState_Get"), _THREAD_SIZE)
+        self.thread_id = self._find(thread, thread_id, _THREAD_SIZE)
+        self._find_in_frame(thread, frame)
         self._find_in_code()
 
     def _find_in_frame(self, thread: int, frame: FrameType) -> None:
@@ -96,22 +104,30 @@ def _call(name: str) -> int:
     return int(ctypes.PYFUNCTYPE(ctypes.c_void_p)((name, ctypes.pythonapi))())
 
 
-@contextmanager
-def stopped_thread() -> Iterator[tuple[int, int, FrameType]]:
-    """Yield a new thread's state, its id, and the frame in which it waits."""
-    found, has_stopped, may_end = [], _thread.allocate_lock(), _thread.allocate_lock()
+def _runtime_address() -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
+
+
+def _pointers_to_this_thread(memory: int) -> set[int]:
+    """Up to Python 3.11 the GIL is in the runtime, and later in the interpreter."""
+    start = _runtime_address() if sys.version_info < (3, 12) else _call("PyInterpreterState_Get")
+    thread, words = _call("PyThreadState_Get"), memoryview(os.pread(memory, _GIL_IS_WITHIN, start))
+    return {start + 8 * index for index, word in enumerate(words.cast("Q")) if word == thread}
+
+
+def stop_a_thread(own_memory: int) -> StoppedThread:
+    """Start a thread that waits for good."""
+    found, has_stopped, never = [], _thread.allocate_lock(), _thread.allocate_lock()
 
     def wait() -> None:
-        found.append((_call("PyThreadState_Get"), _thread.get_ident(), sys._getframe()))
+        state, pointers = _call("PyThreadState_Get"), _pointers_to_this_thread(own_memory)
+        found.append(StoppedThread(state, _thread.get_ident(), sys._getframe(), pointers))
         has_stopped.release()
-        may_end.acquire()  # The thread holds the GIL until it is here.
+        never.acquire()
 
     has_stopped.acquire()
-    may_end.acquire()
-    sys.setswitchinterval(60)
+    never.acquire()
+    sys.setswitchinterval(60)  # So the thread keeps the GIL until it is at its last line.
     _thread.start_new_thread(lambda: wait(), ())
     has_stopped.acquire()
-    try:
-        yield found[0]
-    finally:
-        may_end.release()
+    return found[0]

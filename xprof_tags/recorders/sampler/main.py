@@ -20,14 +20,14 @@ from contextlib import suppress
 from typing import Any
 
 from . import source_text
-from .layout import Layout, UnknownLayout, stopped_thread
+from .layout import Layout, UnknownLayout, stop_a_thread
 from .stacks import TORN_READ, Addresses, Process, shift_of
 from .user_lines import Choice, Chooser, Place
 
 #: Samples are this far apart on average, or further if they would take more of one core than this.
-_INTERVAL_S, _MOST_OF_A_CORE = 0.002, 0.02
-#: The first samples also read code and source files, which says nothing of the later ones' cost.
-_FREE_CPU_S = 0.03
+_INTERVAL_S, _MOST_OF_A_CORE = 0.002, 0.025
+#: A sample that costs more has read new code or a source file, which the later ones needn't.
+_HIGHEST_COST_S, _SAMPLES_IN_MEAN = 0.0003, 200
 _LOOK_EVERY_S, _SEND_EVERY_NS = 0.1, 200_000_000
 #: A job that is stuck reads nothing. Sampling pauses once so many messages wait.
 _MOST_UNSENT = 4096
@@ -57,7 +57,7 @@ class _Sampler:
         self._thread_numbers: dict[int, int] = {}
         self._next_look_at = 0.0
         #: The id of the line for each stack that has been seen.
-        self._known: dict[tuple[int, Addresses], int] = {}
+        self._known: dict[tuple[int, Addresses, bool], int] = {}
         #: Those of the others that have been seen to make a batch. Only they are recorded.
         self._loaders: set[int] = set()
         self._line_ids: dict[object, int] = {}
@@ -66,20 +66,19 @@ class _Sampler:
         self._unsent: deque[bytes] = deque()
 
     def run(self) -> None:
-        count, began, due = 0, time.process_time(), time.monotonic()
-        interval_s = _INTERVAL_S
+        due, cpu_s, cost_s = time.monotonic(), time.process_time(), 0.0
         while self._wait_until(due):
             if due >= self._next_look_at:
                 if self._main.has_ended():
                     return
                 self._look_around()
                 self._send(time.monotonic_ns() - self._start_ns >= _SEND_EVERY_NS)
-                # The mean of the whole run, as the pace must not depend on what was just sampled.
-                cost_s = max(time.process_time() - began - _FREE_CPU_S, 0) / max(count, 1)
-                interval_s = max(_INTERVAL_S, cost_s / _MOST_OF_A_CORE)
             if len(self._unsent) < _MOST_UNSENT:
-                count += 1
                 self._sample()
+            # The mean changes slowly, as the pace must not depend on what was just sampled.
+            before_s, cpu_s = cpu_s, time.process_time()
+            cost_s += (min(cpu_s - before_s, _HIGHEST_COST_S) - cost_s) / _SAMPLES_IN_MEAN
+            interval_s = max(_INTERVAL_S, cost_s / _MOST_OF_A_CORE)
             due = time.monotonic() + interval_s * random.uniform(0.5, 1.5)  # in step with no loop
         self._job.settimeout(1)
         self._send(with_samples=True)
@@ -103,11 +102,15 @@ class _Sampler:
         return True
 
     def _sample(self) -> None:
-        """Sample the training thread, and one of the others."""
+        """Sample the training thread, one of the loader's workers, and at times one of the rest."""
+        turn = next(self._turns)
         if self._thread:
             self._take(0, self._main, self._thread)
-        if self._others:
-            self._take(*self._others[next(self._turns) % len(self._others)])
+        workers = [each for each in self._others if each[0] in self._loaders]
+        if workers:
+            self._take(*workers[turn % len(workers)])
+        if turn % 2 and (rest := [each for each in self._others if each[0] not in self._loaders]):
+            self._take(*rest[turn // 2 % len(rest)])
 
     def _look_around(self) -> None:
         """Find the threads and the workers."""
@@ -138,17 +141,19 @@ class _Sampler:
             try:
                 now, addresses = time.monotonic_ns(), process.addresses(thread)
                 if time.monotonic_ns() - now < _LONGEST_READ_NS:
-                    self._add(now, source, self._line_of(source, process, addresses))
+                    # A loader's thread that holds the GIL keeps the training thread from running.
+                    holds_gil = source < 0 and process.holds_gil(thread)
+                    self._add(now, source, self._line_of(source, process, addresses, holds_gil))
                     return
             except TORN_READ:
                 continue
 
-    def _line_of(self, source: int, process: Process, addresses: Addresses) -> int:
-        if (line := self._known.get((source, addresses))) is None:
+    def _line_of(self, source: int, process: Process, addresses: Addresses, holds_gil: bool) -> int:
+        if (line := self._known.get(key := (source, addresses, holds_gil))) is None:
             if len(self._known) >= _MOST_STACKS:
                 self._known.clear()
             choice = self._chooser.choose(process.stack(addresses), only_loader=source != 0)
-            line = self._known[source, addresses] = self._id_of(choice) if choice else _NO_LINE
+            line = self._known[key] = self._id_of(choice, holds_gil) if choice else _NO_LINE
         return line
 
     def _add(self, time_ns: int, source: int, line: int) -> None:
@@ -158,12 +163,17 @@ class _Sampler:
                 self._start_ns = time_ns
             self._samples += ((time_ns - self._start_ns) // 1000, source, line)
 
-    def _id_of(self, choice: Choice) -> int:
+    def _id_of(self, choice: Choice, holds_gil: bool) -> int:
         (code, line), call, caller, in_loader = choice
-        key = code.file, line, call, caller and (caller[0].file, caller[1]), in_loader
+        key = code.file, line, call, caller and (caller[0].file, caller[1]), in_loader, holds_gil
         if key not in self._line_ids and len(self._line_ids) < _MOST_LINES:
             self._line_ids[key] = number = len(self._line_ids)
-            facts = {"call": call, "caller": caller and self._describe(caller), "loader": in_loader}
+            facts = {
+                "call": call,
+                "caller": caller and self._describe(caller),
+                "loader": in_loader,
+                "gil": holds_gil,
+            }
             self._queue("line", {"id": number, **self._describe((code, line)), **facts})
         return self._line_ids.get(key, _NO_LINE)
 
@@ -194,12 +204,14 @@ class _Sampler:
 def _checked_layout() -> Layout:
     """Read a stack of this process that is known, before trusting any of the job's."""
     memory = os.open("/proc/self/mem", os.O_RDONLY)
-    layout = Layout(memory)
-    with stopped_thread() as (_, thread_id, frame):
-        own = Process(layout, memory, 0)
-        code, offset = own.stack(own.addresses(own.threads()[thread_id]))[0]
-        if (code.file, code.line_at(offset)) != (frame.f_code.co_filename, frame.f_lineno):
-            raise UnknownLayout
+    stopped = stop_a_thread(memory)
+    own = Process(layout := Layout(memory, stopped), memory, 0)
+    code, offset = own.stack(own.addresses(own.threads()[stopped.ident]))[0]
+    if (code.file, code.line_at(offset)) != (
+        stopped.frame.f_code.co_filename,
+        stopped.frame.f_lineno,
+    ):
+        raise UnknownLayout
     return layout
 
 

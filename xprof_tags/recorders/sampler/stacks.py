@@ -76,6 +76,11 @@ class Process:
             thread = self._pointer(thread + layout.older_thread)
         return threads
 
+    def holds_gil(self, thread: int) -> bool:
+        if not (address := self._layout.gil_holder_address):
+            return False
+        return struct.unpack("Qi", self._read(address + self._shift, 12)) == (thread, 1)
+
     def addresses(self, thread: int) -> Addresses:
         """Read a thread's frames. This is quick, since they keep changing. Their code doesn't."""
         layout, address = self._layout, thread
