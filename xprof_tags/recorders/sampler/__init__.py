@@ -12,6 +12,7 @@ modules may import only the standard library and each other.
 | `main`        | takes the samples, and talks to `recorders/lines.py`        |
 | `layout`      | finds out where this Python keeps its threads and frames    |
 | `stacks`      | reads a thread's stack from another process                 |
+| `scheduling`  | helps it to share a core with the job                       |
 | `user_lines`  | chooses the line that a stack counts for                    |
 | `source_text` | gives a line's text, without its string literals            |
 """

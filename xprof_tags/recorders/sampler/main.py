@@ -19,7 +19,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from . import source_text
+from . import scheduling, source_text
 from .layout import Layout, UnknownLayout, stop_a_thread
 from .stacks import TORN_READ, Addresses, Process, shift_of
 from .user_lines import Choice, Chooser, Place
@@ -66,7 +66,10 @@ class _Sampler:
         self._unsent: deque[bytes] = deque()
 
     def run(self) -> None:
-        due, cpu_s, cost_s = time.monotonic(), time.process_time(), 0.0
+        # A short window needs a quick pace, which is free with a core to spare.
+        cost_s = 0.0 if scheduling.has_a_core_to_itself() else _HIGHEST_COST_S / 2
+        scheduling.ask_for_short_slices()
+        due, cpu_s = time.monotonic(), time.process_time()
         while self._wait_until(due):
             if due >= self._next_look_at:
                 if self._main.has_ended():
