@@ -207,3 +207,17 @@ def test_the_rank_that_stalls_is_named_and_not_the_one_that_waits():
     assert found["straggler"].startswith(
         'On rank 1, "log" takes 10ms per step on average, as it is slow in 6 of 60 steps.'
     )
+
+
+@pytest.mark.parametrize(("probe_ratio", "expected"), [(1.1, ["slowdown"]), (1.7, [])])
+def test_a_cpu_that_turns_slower_is_not_blamed_on_the_code(probe_ratio, expected):
+    groups, now = [], 1
+    for number in range(40):
+        ms, probe_ns = (18, 4000 * probe_ratio) if number >= 20 else (10, 4000)
+        values = {"run_queue_ns": 0, "cpu_ns": ms * MS, "probe_ns": probe_ns}
+        groups += [
+            span("forward", now, now + ms),
+            measurement(now, of="step measurement", **values),
+        ]
+        groups.append(step(number, now, now := now + ms))
+    assert list(findings(write("a", *groups))) == expected

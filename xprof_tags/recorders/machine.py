@@ -126,15 +126,17 @@ class MachineGauge:
         self._cpu_times = _read_cpu_times()
         self._quota = cpu_limits.read_quota()
 
-    def sample(self) -> None:
-        """Between steps, time a piece of work that is always the same."""
-        if time.perf_counter_ns() >= self._next_sample_at:
-            for _ in range(2):  # The first run only warms the caches.
-                began = time.perf_counter_ns()
-                sum(range(300))
-            self._samples.append(time.perf_counter_ns() - began)
-            self._next_sample_at = began + _SAMPLE_EVERY_NS
-            self._helpers.read_if_due()
+    def sample(self) -> dict[str, int]:
+        """Between steps, time a piece of work that is always the same. Returns the step's values."""
+        if time.perf_counter_ns() < self._next_sample_at:
+            return {}
+        for _ in range(2):  # The first run only warms the caches.
+            began = time.perf_counter_ns()
+            sum(range(300))
+        self._samples.append(time.perf_counter_ns() - began)
+        self._next_sample_at = began + _SAMPLE_EVERY_NS
+        self._helpers.read_if_due()
+        return {"probe_ns": self._samples[-1]}
 
     def figures(self) -> dict[str, float] | None:
         """The values for the trace, or None if no step has ended."""

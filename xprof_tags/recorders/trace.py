@@ -153,14 +153,14 @@ class TraceRecorder(Recorder):
         args = f',"args":{{"step":{step}}}'
         lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, self._now(), args)
         self._other_lines.append(lines)
-        scheduler_times = self._scheduler.end_step()
+        machine_values = self._scheduler.end_step() | self._gauge.sample()
 
         def attach(values: Mapping[str, int]) -> None:
-            """The scheduler's times share the first line that a meter adds to this step."""
-            self._attach(names.STEP_MEASUREMENT, thread_id, start, {**values, **scheduler_times})
-            scheduler_times.clear()
+            """The machine's values share the first line that a meter adds to this step."""
+            self._attach(names.STEP_MEASUREMENT, thread_id, start, {**values, **machine_values})
+            machine_values.clear()
 
-        if scheduler_times and not self._step_meter_tokens:
+        if machine_values and not self._step_meter_tokens:
             attach({})
         while self._step_meter_tokens:
             meter, meter_token = self._step_meter_tokens.pop()
@@ -168,7 +168,6 @@ class TraceRecorder(Recorder):
         for meter in self._ready_meters:
             meter.collect()
         self.flush()
-        self._gauge.sample()
 
     def flush(self) -> None:
         self._other_lines += self._watchers.take_if_due()

@@ -29,7 +29,7 @@ def cite(entry: LineTime, *, with_call: bool = True, with_caller: bool = False) 
 
 
 def _cite(line: CodeLine) -> str:
-    text = line.place + ("" if line.function == "<module>" else f" in {line.function}")
+    text = line.place + ("" if line.function.startswith("<") else f" in {line.function}")
     return f"{text}, `{cut_end(line.source, _SOURCE_WIDTH)}`" if line.source else text
 
 

@@ -10,6 +10,7 @@ from xprof_tags.analysis.findings import slow_steps
 from xprof_tags.analysis.findings.base import Problem, gain, step_name
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.measure.slow_steps import numbers_restart
+from xprof_tags.analysis.model import Mask
 from xprof_tags.analysis.model.text import duration
 
 #: How much slower steps must get if other programs' use of the CPUs explains most of it.
@@ -28,6 +29,8 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
     position = np.arange(len(step_ns))
     is_before, is_slow = position < first, (position >= first) & (position < end)
     before_ns, slow_ns = np.median(step_ns[is_before]), np.median(step_ns[is_slow])
+    if _slower_cpu_ns(rank, is_before, is_slow) > (slow_ns - before_ns) / 2:
+        return
     waited_ns = rank.times.waited_ns[steady]
     extra_wait_ns = np.median(waited_ns[is_slow]) - np.median(waited_ns[is_before])
     is_machine = 2 * extra_wait_ns > slow_ns - before_ns
@@ -68,3 +71,15 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
     evidence += slow_steps.mention_busy_machine(rank, is_slow) + gain(saving_ns, share)
     cost = slow_steps.cost_of(rank, extra_ns, causes, others)
     yield Problem(suspicion + share, evidence, advice, saving_ns, cost)
+
+
+def _slower_cpu_ns(rank: Rank, is_before: Mask, is_slow: Mask) -> float:
+    """Return what a slow step has lost because the CPU itself ran slower, as a shared one does."""
+    host, times = rank.host, rank.times
+    if host.probe_ns is None or host.cpu_ns is None or rank.device is not None:
+        return 0
+    probe_ns, cpu_ns = host.probe_ns[times.steady], host.cpu_ns[times.steady]
+    before, slow = (probe_ns[mask & (probe_ns > 0)] for mask in (is_before, is_slow))
+    if not (len(before) and len(slow)):
+        return 0
+    return float(cpu_ns[is_slow].mean() * (1 - np.median(before) / np.median(slow)))

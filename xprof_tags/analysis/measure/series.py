@@ -36,6 +36,8 @@ class StepSeries:
     #: The training thread's time on a CPU and its wait for one, if most steps have them.
     cpu_ns: Ints | None = None
     queue_ns: Ints | None = None
+    #: How long a fixed piece of work took after each step, or NONE.
+    probe_ns: Ints | None = None
 
     @property
     def clock(self) -> str:
@@ -132,7 +134,10 @@ def on_the_host(windows: list[Placed], workers: list[Placed]) -> StepSeries:
     untagged_ns = step_ns - intervals.concatenate(list(map(_tagged_ns, processes)))
     is_covered = np.ones(len(numbers), bool)
     scheduler_times = _scheduler_times(processes, step_ns)
-    return StepSeries("host", numbers, is_covered, step_ns, untagged_ns, look_up, *scheduler_times)
+    probe_ns = intervals.concatenate([each.step_values(metrics.STEP_PROBE) for each in processes])
+    return StepSeries(
+        "host", numbers, is_covered, step_ns, untagged_ns, look_up, *scheduler_times, probe_ns
+    )
 
 
 def _tagged_ns(process: Process) -> Ints:

@@ -19,9 +19,9 @@ class CodeLine(NamedTuple):
 
     @property
     def place(self) -> str:
-        """Such as `train.py:42`. A file in the job's folder or in a package keeps one folder."""
+        """Such as `train.py:42`."""
         parts = self.file.split("/")
-        return f"{'/'.join(parts[-1:] if parts[0] in ('', '~') else parts[-2:])}:{self.line}"
+        return f"{'/'.join(parts[-2:] if parts[-1] == '__init__.py' else parts[-1:])}:{self.line}"
 
 
 class Stack(NamedTuple):

@@ -37,6 +37,8 @@ METRICS = [
     # The training thread's time on a CPU, and the time for which it waited for one.
     STEP_CPU_TIME := Metric("cpu_ns", of_step=True),
     STEP_RUN_QUEUE_WAIT := Metric("run_queue_ns", of_step=True),
+    # How long a fixed piece of work took after it.
+    STEP_PROBE := Metric("probe_ns", of_step=True),
 ]
 
 
