@@ -75,8 +75,7 @@ def print_costs(title, folder):
     with Profiler(enabled=True, output_dir=folder) as prof:
         prof.start()
         sampler = find_sampler()
-        time.sleep(0.2)
-        print(f"{title}. The sampler's start and first 0.2 s take {cpu_ms(sampler):.0f} ms of CPU.")
+        print(f"{title}. The sampler's start takes {cpu_ms(sampler):.0f} ms.")
         step = make_step(50)
         step_s = statistics.median(mean_step_s(prof, step) for _ in range(200))
         step = make_step(round(50 * STEP_S / step_s))
@@ -147,6 +146,7 @@ def main(folder):
     print_truth("With a core to spare")
     ratios = [run_line_mix("thread")[0] / run_line_mix("thread", lines=False)[0] for _ in range(5)]
     print(f"With a busy Python thread, the step moves by {statistics.median(ratios) - 1:+.1%}")
+    time.sleep(21)  # The sampler ends, so that the next one inherits the affinity.
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     print_costs("On one core", folder)
     print_truth("On one core")

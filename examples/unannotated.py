@@ -44,6 +44,6 @@ for epoch in range(3):
     with torch.no_grad():
         correct = sum(
             (model(images.to(device)).argmax(1).cpu() == labels).sum().item()
-            for images, labels in DataLoader(Stripes(480), batch_size=32)
+            for images, labels in DataLoader(Stripes(320), batch_size=32)
         )
-    print(f"epoch {epoch}: accuracy {correct / 480:.0%}")
+    print(f"epoch {epoch}: accuracy {correct / 320:.0%}")

@@ -13,6 +13,7 @@ import pytest
 
 from support import job, profiler_on, run, trace_metadata
 from xprof_tags import analysis
+from xprof_tags.recorders import lines
 from xprof_tags.recorders.sampler.source_text import without_strings
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="lines are sampled only on Linux")
@@ -35,6 +36,12 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_sampler():
+    lines.forget_idle_sampler()
+    wait_until(lambda: not samplers_of(os.getpid()))
 
 
 def run_script(source, name="train.py"):
@@ -86,22 +93,22 @@ def test_the_jobs_own_files_dont_hide_the_samplers_imports():
 
 
 def test_no_string_and_no_value_is_stored():
-    lines = run_script(
+    found = run_script(
         "token = 'hunter' + str(2)\n"
         "for _ in prof.steps(range(50)):\n"
         "    time.sleep(0.01); len(f'{token} swordfish')  # len('opensesame')\n"
     )
-    assert lines[0]["source"] == 'time.sleep(0.01); len("...")  # len("...")'
+    assert found[0]["source"] == 'time.sleep(0.01); len("...")  # len("...")'
     (trace,) = Path("xprof_out").iterdir()
     assert not any(word in trace.read_text() for word in ("hunter", "swordfish", "opensesame"))
 
 
 def test_a_file_that_was_edited_since_the_start_gives_no_source():
-    lines = run_script(
+    found = run_script(
         "open(__file__, 'w').write('other = 1\\n' * 9)\n"
         "for _ in prof.steps(range(50)): time.sleep(0.01)\n"
     )
-    assert (lines[0]["line"], lines[0]["source"]) == (5, None)
+    assert (found[0]["line"], found[0]["source"]) == (5, None)
 
 
 def test_a_notebooks_cell_has_its_source(monkeypatch):
@@ -149,18 +156,25 @@ def test_a_killed_job_keeps_its_lines_and_leaves_no_sampler():
     assert analysis.load("xprof_out")["lines"][0]["function"] == "train"
 
 
-def test_the_sampler_runs_only_in_the_window_and_only_with_lines():
-    wait_until(lambda: not samplers_of(os.getpid()))
+def test_there_is_no_sampler_without_lines():
     with profiler_on(lines=False) as prof:
         for _ in prof.steps(range(20)):
             time.sleep(0.01)
             assert not samplers_of(os.getpid())
     assert not trace_metadata("xprof_tags samples")
-    with profiler_on(start_step=1, stop_step=2) as prof:
-        prof.profile_setup(1)
-        wait_until(lambda: samplers_of(os.getpid()))
-        prof.profile_setup(2)
-        wait_until(lambda: not samplers_of(os.getpid()))
+
+
+def test_one_sampler_serves_window_after_window_and_then_ends(monkeypatch):
+    monkeypatch.setattr(lines, "_IDLE_S", 2)
+    samplers = set()
+    for folder in ("first", "second"):
+        with profiler_on(output_dir=folder) as prof:
+            for _ in prof.steps(range(50)):
+                time.sleep(0.01)
+            samplers.update(samplers_of(os.getpid()))
+        assert analysis.load(folder)["lines"][0]["source"] == "time.sleep(0.01)"
+    assert len(samplers) == 1
+    wait_until(lambda: not samplers_of(os.getpid()))
 
 
 def test_the_trace_goes_on_if_the_sampler_dies(said):

@@ -27,15 +27,28 @@ _PROGRAM = (
 #: Nothing else is passed on, so that no tool injects itself into the sampler.
 _VARIABLES = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX")
 _LONGEST_MESSAGE = 1 << 16
-_START_UP_S, _LAST_SAMPLES_WAIT_S = 0.05, 0.25
+_LONGEST_WAIT_S, _IDLE_S = 0.25, 20
+
+#: The socket of a sampler that has no window, and since when.
+_idle: list[tuple[int, float]] = []
 
 
 class LineWatcher(Watcher):
     subject = "lines of code"
 
     def __init__(self, context: RecorderContext) -> None:
-        self._socket = _start_sampler()
-        self._started_at = time.monotonic()
+        #: How often the sampler has yet to say that it is ready: after its start, and at the end.
+        self._awaited = 0
+        if (idle := _take_idle_sampler()) is not None:
+            self._socket = idle
+        else:
+            # Its start takes a core for a moment, which would slow the window's first steps.
+            self._socket = _start_sampler()
+            try:
+                self._wait_until_ready()
+            except BaseException:
+                self._socket.close()
+                raise
         self._workers: set[int] = set()
         threads = [
             each for each in threading.enumerate() if each.native_id == context.training_thread
@@ -60,7 +73,7 @@ class LineWatcher(Watcher):
 
     def take(self) -> list[str]:
         self._pass_on_new_workers()
-        return self._receive(is_last=False)
+        return self._receive()
 
     def _pass_on_new_workers(self) -> None:
         """A process may read its children's memory, where the sampler may not."""
@@ -73,32 +86,71 @@ class LineWatcher(Watcher):
                     self._send({"worker": pid}, memory.fileno())
 
     def take_last(self) -> list[str]:
-        self._socket.shutdown(socket.SHUT_WR)
-        # A sampler that is still starting has nothing to send.
-        has_started = time.monotonic() - self._started_at > _START_UP_S
-        self._socket.settimeout(_LAST_SAMPLES_WAIT_S * has_started)
-        return self._receive(is_last=True)
+        self._send({})
+        lines = self._wait_until_ready()
+        if not self._awaited:
+            _idle.append((self._socket.detach(), time.monotonic()))
+        return lines
 
-    def _receive(self, *, is_last: bool) -> list[str]:
+    def _wait_until_ready(self) -> list[str]:
+        self._awaited += 1
+        self._socket.settimeout(_LONGEST_WAIT_S)
+        try:
+            return self._receive(until_ready=True)
+        finally:
+            self._socket.setblocking(False)
+
+    def _receive(self, *, until_ready: bool = False) -> list[str]:
         lines: list[str] = []
-        while True:
+        while self._awaited or not until_ready:
             try:
                 message = self._socket.recv(_LONGEST_MESSAGE).decode()
             except ConnectionResetError:  # It left messages unread. Its own can still be read.
                 continue
             except (BlockingIOError, TimeoutError):
-                return lines
-            if message.startswith('{"failure"'):
+                break
+            if message == "{}":
+                self._awaited -= 1
+            elif message.startswith('{"failure"'):
                 raise Unavailable(json.loads(message)["failure"])
-            if message:
+            elif message:
                 lines.append(_with_notebook_source(message) + ",\n")
-            elif lines or is_last:
-                return lines
+            elif lines:
+                break
             else:
                 raise Unavailable("the process that samples them has ended")
+        return lines
 
     def release(self) -> None:
         self._socket.close()
+
+
+def _take_idle_sampler() -> socket.socket | None:
+    """A script may open a window in each epoch, so a sampler waits a while for the next."""
+    if not _idle:
+        return None
+    file, idle_since = _idle.pop()
+    connection = socket.socket(fileno=file)
+    connection.setblocking(False)
+    with suppress(OSError):
+        try:
+            connection.recv(1)  # It has nothing to say unless it has ended.
+        except BlockingIOError:
+            if time.monotonic() - idle_since < _IDLE_S / 2:
+                return connection
+    connection.close()
+    return None
+
+
+def forget_idle_sampler() -> None:
+    """It then ends, unless this is a forked child and the parent still has it."""
+    while _idle:
+        with suppress(OSError):
+            os.close(_idle.pop()[0])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=forget_idle_sampler)
 
 
 def _start_sampler() -> socket.socket:
@@ -110,6 +162,7 @@ def _start_sampler() -> socket.socket:
         options = {
             **files,
             "pid": os.getpid(),
+            "idle_s": _IDLE_S,
             "address_of_type": id(type),
             "started_at": launch.STARTED_AT,
             "names": {"line": names.LINE, "samples": names.SAMPLES},

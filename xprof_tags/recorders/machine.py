@@ -127,7 +127,7 @@ class MachineGauge:
         self._quota = cpu_limits.read_quota()
 
     def sample(self) -> dict[str, int]:
-        """Between steps, time a piece of work that is always the same. Returns the step's values."""
+        """After a step, time a piece of work that is always the same. Returns its values."""
         if time.perf_counter_ns() < self._next_sample_at:
             return {}
         for _ in range(2):  # The first run only warms the caches.

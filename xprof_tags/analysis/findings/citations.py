@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xprof_tags.analysis.measure import LineTime, Rank
 from xprof_tags.analysis.model import CodeLine
-from xprof_tags.analysis.model.text import cut_end, duration, join
+from xprof_tags.analysis.model.text import cut_end, duration
 
 CURE_FOR_A_LINE = "Speed up that line, run it less often, or move it to the background."
 _SOURCE_WIDTH = 60
@@ -55,9 +55,9 @@ def where_time_goes(
     if not cited:
         return Citation(f" No line has as much as {_MIN_PART:.0%} of {subject}.")
     (entry, share), *others = cited
-    parts = [f"{share:.0%} of {subject} is at {cite(entry, with_caller=with_caller)}"]
-    parts += [f"{share:.0%} at {cite(entry)}" for entry, share in others]
-    return Citation(f" {join(parts)}.", names_a_line=True)
+    text = f" {share:.0%} of {subject} is at {cite(entry, with_caller=with_caller)}."
+    text += "".join(f" Another {share:.0%} is at {cite(entry)}." for entry, share in others)
+    return Citation(text, names_a_line=True)
 
 
 def wait_for_device(rank: Rank) -> str:

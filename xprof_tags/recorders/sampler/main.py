@@ -1,8 +1,9 @@
-"""Samples until the job closes its end of the socket, or ends.
+"""Samples a job's windows, until the job ends or has had none for a while.
 
-The job sends messages of JSON: `{"thread": [ident, native id]}` for its training thread,
-`{"code": arguments}` for a `Chooser`, and `{"worker": pid}` with that worker's open memory. It gets
-back lines for its trace, or `{"failure": reason}`.
+The job sends messages of JSON: `{"code": arguments}` for a `Chooser`, `{"thread": [ident, native
+id]}` for its training thread, `{"worker": pid}` with that worker's open memory, and `{}` when the
+window closes. It gets back lines for its trace, `{}` whenever the sampler is ready for a window,
+or `{"failure": reason}`.
 """
 
 from __future__ import annotations
@@ -40,11 +41,13 @@ _NO_LINE = -1
 
 
 class _Sampler:
-    def __init__(self, job: socket.socket, memory: int, options: dict[str, Any]) -> None:
+    """Samples one window."""
+
+    def __init__(self, job: socket.socket, layout: Layout, options: dict[str, Any]) -> None:
         self._job, self._options = job, options
-        self._layout = _checked_layout()
+        self._layout = layout
         self._shift = options["address_of_type"] - id(type)
-        self._main = Process(self._layout, memory, self._shift)
+        self._main = Process(layout, options["memory"], self._shift)
         if not self._main.runs_this_python():
             raise UnknownLayout
         self._chooser = Chooser([], [], [])
@@ -66,15 +69,16 @@ class _Sampler:
         self._unsent: deque[bytes] = deque()
 
     def run(self) -> None:
-        # A short window needs a quick pace, which is free with a core to spare.
-        cost_s = 0.0 if scheduling.has_a_core_to_itself() else _HIGHEST_COST_S / 2
-        scheduling.ask_for_short_slices()
-        due, cpu_s = time.monotonic(), time.process_time()
+        due, cpu_s, cost_s = time.monotonic(), time.process_time(), 0.0
+        quick_until = due + 1
         while self._wait_until(due):
             if due >= self._next_look_at:
                 if self._main.has_ended():
-                    return
+                    raise EOFError
                 self._look_around()
+                # A short window needs a quick pace at first, but only a spare core makes that free.
+                if due < quick_until and not scheduling.has_a_core_to_itself():
+                    cost_s = max(cost_s, _HIGHEST_COST_S / 2)
                 self._send(time.monotonic_ns() - self._start_ns >= _SEND_EVERY_NS)
             if len(self._unsent) < _MOST_UNSENT:
                 self._sample()
@@ -85,14 +89,18 @@ class _Sampler:
             due = time.monotonic() + interval_s * random.uniform(0.5, 1.5)  # in step with no loop
         self._job.settimeout(1)
         self._send(with_samples=True)
+        self._job.setblocking(False)
+        for memory, _ in self._workers.values():
+            os.close(memory)
 
     def _wait_until(self, due: float) -> bool:
-        """Act on the job's messages meanwhile. Returns False once it has no more."""
+        """Act on the job's messages meanwhile. Returns False once the window has closed."""
         while select.select([self._job], [], [], max(due - time.monotonic(), 0))[0]:
             data, files, _, _ = socket.recv_fds(self._job, 4096, 1)
             if not data:
+                raise EOFError
+            if not (message := json.loads(data)):
                 return False
-            message = json.loads(data)
             if "thread" in message:
                 self._send(with_samples=True)
                 self._thread_id, self._native_id = message["thread"]
@@ -223,7 +231,17 @@ def main() -> None:
     job = socket.socket(fileno=options["socket"])
     job.setblocking(False)
     try:
-        _Sampler(job, options["memory"], options).run()
+        layout = _checked_layout()
+        scheduling.ask_for_short_slices()
+        while True:
+            sampler = _Sampler(job, layout, options)
+            select.select([], [job], [], 1)
+            job.send(b"{}")
+            if not select.select([job], [], [], options["idle_s"])[0]:
+                break
+            sampler.run()
+    except EOFError:
+        pass
     except Exception as error:
         is_unknown = isinstance(error, UnknownLayout)
         reason = "this build of Python can't be read" if is_unknown else repr(error)

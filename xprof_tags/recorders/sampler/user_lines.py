@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from .stacks import Code, Frame
 
@@ -50,10 +51,9 @@ class Chooser:
         called = self._library_call(stack[: own[0] if own else depth])
         if not own:
             return called and (_place(called), None, None, in_loader)
-        code, line = place = _place(stack[own[0]])
-        # A comprehension is a function of its own, on the same line or one nearby.
-        outer = (_place(stack[index]) for index in own[1:])
-        caller = next((each for each in outer if _differ(each[0], code, each[1], line)), None)
+        place = _place(stack[own[0]])
+        callers = (outer for inner, outer in pairwise(own) if not _is_inline(stack[inner][0]))
+        caller = next((_place(stack[index]) for index in callers), None)
         return place, called and self.name_of(called[0], with_package=True), caller, in_loader
 
     def _library_call(self, stack: Sequence[Frame]) -> Frame | None:
@@ -116,11 +116,9 @@ def _place(frame: Frame) -> Place:
     return frame[0], frame[0].line_at(frame[1])
 
 
-def _differ(code: Code, other: Code, line: int, other_line: int) -> bool:
-    if code.file != other.file:
-        return True
-    is_part = other.name.rpartition(".")[2] in ("<listcomp>", "<dictcomp>", "<setcomp>")
-    return line != other_line and not is_part
+def _is_inline(code: Code) -> bool:
+    """A comprehension is a function of its own, but reads as a part of the code around it."""
+    return code.name.endswith(("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"))
 
 
 def _package_of(file: str) -> str:
