@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType
 from typing import Any, NoReturn, SupportsIndex, TypeVar, cast
@@ -25,6 +26,7 @@ from xprof_tags._runtime.windows import WINDOWS
 from xprof_tags._settings import config
 
 T = TypeVar("T")
+_LARGEST_AMOUNT = 1e12
 _UNRECORDED_PUSH = stack.placeholder(PUSHED)
 
 
@@ -476,6 +478,54 @@ class Profiler(Annotations):
             raise
         finally:
             WINDOWS.end_step(self._window, step)
+
+    def count(self, **units: float) -> None:
+        """Add to the work of the step that is running. The report then has each unit's rate.
+
+        Args:
+            **units: Amounts by the name of their unit. They must be plain numbers, since reading
+                a tensor would wait for the device.
+
+        Example:
+            >>> prof = xprof_tags.Profiler()
+            >>> for step, batch in prof.steps([[1, 2], [3]]):
+            ...     prof.count(samples=len(batch))
+        """
+        if compile_guard.compiling() or (session := self._router.paths.session) is None:
+            return
+        for unit, amount in units.items():
+            if isinstance(amount, numbers.Real) and 0 <= float(amount) < _LARGEST_AMOUNT:
+                session.count(unit, float(amount))
+            else:
+                log.warn_once(
+                    "count",
+                    f"count({unit}=...) needs a plain number, 0 or more, and got a "
+                    f"{type(amount).__name__} that isn't one. It is left out.",
+                )
+
+    def on_metrics(self, callback: Callable[[dict[str, float]], object], every: int = 50) -> None:
+        """Have a function called with the figures of every so many steps of the built-in trace.
+
+        It is called between two steps. If it raises, that is logged once.
+
+        Args:
+            callback: It gets one flat dictionary, with the last `step`, the mean `step_ms`, each
+                phase's `<tag>_ms` and `<tag>_share`, and each `<unit>_per_s` of `count`.
+            every: The number of steps for each call.
+
+        Example:
+            >>> xprof_tags.Profiler().on_metrics(print, every=100)
+        """
+        from xprof_tags.recorders.live_metrics import Subscription
+
+        if callable(callback) and isinstance(every, numbers.Integral) and every >= 1:
+            self._window.subscriptions.append(Subscription(callback, int(every)))
+        else:
+            log.warn_once(
+                "on_metrics",
+                "on_metrics needs a function, and a whole number of steps from 1 on. This call is "
+                "ignored.",
+            )
 
     def start(self) -> None:
         """Open the window now, until `stop()` or until the run reaches `stop_step`.

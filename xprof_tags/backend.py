@@ -565,6 +565,14 @@ class LoopHooks:
         """
         return False
 
+    def batch_size(self, loader: Any) -> int | None:
+        """Return the number of samples in a loader's full batches, if it has one.
+
+        Args:
+            loader: An instance of a class in `loaders`.
+        """
+        return None
+
     def starts_workers(self, loader: Any) -> bool:
         """Return whether `iter(loader)` starts workers, and so is worth a `data` range.
 

@@ -49,6 +49,11 @@ class MXNetLoopHooks(LoopHooks):
     def copies_to_device(self, tensor: Any, method: str, arguments: Sequence[object]) -> bool:
         return any(map(_is_on_a_gpu, arguments)) and not _is_on_a_gpu(tensor)
 
+    def batch_size(self, loader: Any) -> int | None:
+        return getattr(getattr(loader, "_batch_sampler", None), "_batch_size", None) or getattr(
+            loader, "batch_size", None
+        )
+
     def keeps_iterator(self, loader: Any) -> bool:
         return isinstance(loader, mxnet.io.DataIter)  # It is its own iterator.
 

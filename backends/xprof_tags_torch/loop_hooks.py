@@ -47,6 +47,9 @@ class TorchLoopHooks(LoopHooks):
     def starts_workers(self, loader: Any) -> bool:
         return bool(loader.num_workers)
 
+    def batch_size(self, loader: Any) -> int | None:
+        return getattr(loader.batch_sampler, "batch_size", None)
+
     def keeps_iterator(self, loader: Any) -> bool:
         return bool(loader.persistent_workers)
 

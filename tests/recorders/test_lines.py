@@ -138,7 +138,7 @@ def test_strings_are_blanked(source, blanked):
     ("what", "printed"),
     [
         ("wait_for_all_children", ""),
-        ("count_signals", "[] 1 0.005"),
+        ("count_signals", "[] 0.005"),
         ("trace_as_a_debugger", "True None"),
         ("train_on_another_thread", ""),
         ("interrupt_a_collection", "interrupted 1000000"),

@@ -19,6 +19,7 @@ ERROR = "xprof_tags error"  # names the exception that ended the run
 LINE = "xprof_tags line"  # describes a line of code
 SAMPLES = "xprof_tags samples"  # says which lines were running at some instants
 GC, RECOMPILE = "garbage collection", "recompile"  # ranges in which the job paused
+HANG = "xprof_tags hang"  # says where a process stood when its steps had stopped
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
 #: Marks that say what automatic tagging learned of a step only after it had begun.

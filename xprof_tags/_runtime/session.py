@@ -238,6 +238,10 @@ class Session:
                 self._begin_step(step)
             self._update_needs_checks()
 
+    def count(self, unit: str | None, amount: float) -> None:
+        if self._step is not None and self.recorder is not None:
+            self.recorder.count(unit, amount)
+
     def _join_step(self) -> None:
         with self._lock:
             step, self._step_to_join = self._step_to_join, None
@@ -293,6 +297,8 @@ class Session:
         """Call it before the ranges that are still open are ended."""
         self._has_failed = True
         self.syncs = False
+        if self.recorder is not None:
+            self.recorder.note(names.NOTES, {"interrupted": True})
         if isinstance(error, Exception) and self.recorder is not None:
             facts = self.failures.describe(error, self._step.number if self._step else None)
             self.recorder.note(names.ERROR, facts)

@@ -101,6 +101,8 @@ def _open_for_window(window: Window, lock: threading.RLock) -> Session:
         lock=lock,
         training_thread=window.training_thread,
         uses_gpu=partial(device.uses_gpu, emitters.backend),
+        stores_source=window.settings.lines,
+        subscriptions=window.subscriptions,
     )
     return Session(window.recording_settings, emitters, context, _cuda_profiler_rule(window))
 
@@ -116,6 +118,8 @@ def _open_for_worker(plan: Plan, subscriber: WindowSubscriber, lock: threading.R
         lock=lock,
         training_thread=thread.id,
         uses_gpu=lambda: False,
+        stores_source=False,
+        subscriptions=[],
         worker_clock=subscriber.make_clock(),
     )
     return Session(subscriber.adapt_to_nsys(plan).settings(), emitters, context, StartRule.NOT_YET)

@@ -30,13 +30,16 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xprof_tags._base import launch, log, names
 from xprof_tags._base.stack import thread
 from xprof_tags._runtime.backend_choice import BackendChoice
 from xprof_tags._settings.config import Settings
 from xprof_tags.recorders.files import WrittenFiles
+
+if TYPE_CHECKING:
+    from xprof_tags.recorders.live_metrics import Subscription
 
 #: Steps must fit an NVTX payload, which has 64 bits. As a bound, this stands for no bound.
 STEP_LIMIT = 10**18
@@ -106,6 +109,7 @@ class Window:
         self.settings = settings
         self.backend = BackendChoice(settings.backend)
         self.files = WrittenFiles()
+        self.subscriptions: list[Subscription] = []
         start, stop = settings.start_step, settings.stop_step
         #: Whether it was made from the environment, because no Profiler had made one.
         self.is_default = False

@@ -132,7 +132,7 @@ class FrameworkCalls(Observer):
             self.current_call = call
             self._loop.set_phase("optimizer")
 
-    def end(self, call: Call, error: BaseException | None) -> None:
+    def end(self, call: Call, error: BaseException | None, result: object = None) -> None:
         if call.optimizers is not None:
             self.updates, self.awaits_update = self.updates + 1, False
         if self._loop is None or call not in self._interrupted:

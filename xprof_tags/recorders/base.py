@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xprof_tags._base import launch, log, names
 from xprof_tags._base.names import Tag
 from xprof_tags.backend import Backend, _reason
 from xprof_tags.recorders.files import WrittenFiles, host
+
+if TYPE_CHECKING:
+    from xprof_tags.recorders.live_metrics import Subscription
 
 
 class RecorderContext(NamedTuple):
@@ -28,6 +31,10 @@ class RecorderContext(NamedTuple):
     training_thread: int
     #: Whether the framework has initialised a GPU.
     uses_gpu: Callable[[], bool]
+    #: Whether the text of a line of code may be written.
+    stores_source: bool
+    #: The callbacks of `on_metrics`. More may be added while the window is open.
+    subscriptions: list[Subscription]
     #: In a worker, a clock that stops when the parent's window closes. Otherwise None.
     worker_clock: Callable[[], int] | None = None
 
@@ -87,6 +94,9 @@ class Recorder:
     def end_step(self) -> None:
         pass
 
+    def count(self, unit: str | None, amount: float) -> None:
+        """Add to the running step's work. With no unit, it is a loader's batch of samples."""
+
     def set_backend(self, backend: Backend) -> None:
         """`auto` has found a framework since the window opened."""
 
@@ -141,6 +151,10 @@ class Combined(Recorder):
     def end_step(self) -> None:
         for recorder in reversed(self._recorders):
             recorder.end_step()
+
+    def count(self, unit: str | None, amount: float) -> None:
+        for recorder in self._recorders:
+            recorder.count(unit, amount)
 
     def set_backend(self, backend: Backend) -> None:
         for recorder in self._recorders:

@@ -14,9 +14,9 @@ from contextlib import suppress
 from typing import Any
 
 from xprof_tags._base import launch, names
-from xprof_tags._settings import registry
 from xprof_tags.backend import Backend, Unavailable
 from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.known_code import describe_code
 from xprof_tags.recorders.watchers import Watcher
 
 _FOLDER = os.path.dirname(__file__)
@@ -57,7 +57,7 @@ class LineWatcher(Watcher):
         self._follow(threads[0] if threads else threading.current_thread())
 
     def set_backend(self, backend: Backend) -> None:
-        self._send({"code": _describe_code(backend)})
+        self._send({"code": describe_code(backend)})
 
     def follow_this_thread(self) -> None:
         self._follow(threading.current_thread())
@@ -181,23 +181,6 @@ def _start_sampler() -> socket.socket:
         )
     ours.setblocking(False)
     return ours
-
-
-def _describe_code(chosen: Backend) -> list[Any]:
-    """Return the arguments of the sampler's `Chooser`."""
-
-    def folder_of(module: str) -> str:
-        return os.path.dirname(getattr(sys.modules.get(module), "__file__", None) or "")
-
-    backends = [chosen, *registry.backends_in_use(with_plugins=False)]
-    own = ["xprof_tags", *(type(backend).__module__ for backend in backends)]
-    own_folders = [folder_of(name) + os.sep for name in own if name.startswith("xprof_tags")]
-    functions = [each for backend in backends for each in backend.batch_functions()]
-    return [
-        own_folders,
-        list(filter(None, map(folder_of, registry.FRAMEWORKS))),
-        [(getattr(module, "__file__", ""), name) for module, name in functions],
-    ]
 
 
 def _with_notebook_source(message: str) -> str:

@@ -21,6 +21,8 @@ from xprof_tags._base.stack import thread
 from xprof_tags.backend import Backend
 from xprof_tags.recorders import files, trace_lines
 from xprof_tags.recorders.base import OpenRange, Recorder, RecorderContext
+from xprof_tags.recorders.hangs import HangWatch
+from xprof_tags.recorders.live_metrics import LiveMetrics
 from xprof_tags.recorders.machine import MachineGauge, SchedulerClock
 from xprof_tags.recorders.measurements import MakeMeter, Meter
 from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
@@ -57,6 +59,12 @@ class TraceRecorder(Recorder):
         self._named_threads: set[int] = set()
         self._range_ids = itertools.count(1)
         self._step = (0, 0, 0)  # its number, thread and start
+        self._context = context
+        #: The running step's work by unit, with None for the samples in the loader's batches.
+        self._work: dict[str | None, float] = {}
+        self._is_whole_step, self._syncs = True, False
+        self._live = LiveMetrics(context.subscriptions)
+        self._hang_watch: HangWatch | None = None
         self._watchers = Watchers(watchers, context)
         self._window_start = (thread.id, time.perf_counter_ns())
         self._gauge = MachineGauge()
@@ -98,6 +106,9 @@ class TraceRecorder(Recorder):
     def _attach(self, name: str, thread_id: int, start: int, values: Mapping[str, int]) -> None:
         line = trace_lines.measurement_line(name, self._pid, thread_id, start, values)
         self._other_lines.append(line)
+        if self._live.subscriptions and "device_ns" in values:
+            of_step = name == names.STEP_MEASUREMENT
+            self._live.add_device_time(start, values["device_ns"], of_step=of_step)
 
     def begin_overlapping(self, tag: Tag, step: int | None) -> tuple[int, int]:
         return thread.id, self._now()
@@ -116,6 +127,7 @@ class TraceRecorder(Recorder):
         self._add_line(self._metadata(names.DOMAIN, {**self._header, "backend": backend.name}))
 
     def note(self, name: str, facts: Mapping[str, object]) -> None:
+        self._syncs = bool(facts.get("sync", self._syncs))
         self._add_line(self._metadata(name, facts))
 
     def check_device(self) -> None:
@@ -141,26 +153,44 @@ class TraceRecorder(Recorder):
         self._step_meter_tokens = self._begin_meters() if self._ready_meters else []
         if thread.id != self._step[1]:
             self._watchers.follow_this_thread()
+            self._watch_for_hangs()
+        if self._hang_watch is not None:
+            self._hang_watch.begin_step(step)
+        self._work, self._is_whole_step = {}, True
         self._scheduler.begin_step()
         self._step = (step, thread.id, self._now())
 
+    def _watch_for_hangs(self) -> None:
+        if self._hang_watch is None and self._file is not None:
+            with suppress(OSError, RuntimeError):  # The process has no file or thread to spare.
+                self._hang_watch = HangWatch(self._file, self._context)
+
+    def count(self, unit: str | None, amount: float) -> None:
+        self._work[unit] = self._work.get(unit, 0) + amount
+
     def own_mark(self, name: str, value: int) -> None:
+        self._is_whole_step = False  # Each says that the step isn't as it was recorded.
         fields = {"args": {"value": value}} if value else {}
         self._other_lines.append(self._instant(name, names.DOMAIN, **fields))
 
     def end_step(self) -> None:
-        step, thread_id, start = self._step
+        (step, thread_id, start), end, work = self._step, self._now(), self._work
         args = f',"args":{{"step":{step}}}'
-        lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, self._now(), args)
+        lines = self._overlapping(names.STEP, names.DOMAIN, thread_id, start, end, args)
         self._other_lines.append(lines)
-        machine_values = self._scheduler.end_step() | self._gauge.sample()
+        host_values = self._scheduler.end_step() | self._gauge.sample()
+        if samples := work.pop(None, 0):
+            host_values["batch_samples"] = int(samples)
+        if work:
+            facts = {"start_ns": start, "work": work}
+            self._other_lines.append(self._metadata(names.STEP_MEASUREMENT, facts, thread_id))
 
         def attach(values: Mapping[str, int]) -> None:
-            """The machine's values share the first line that a meter adds to this step."""
-            self._attach(names.STEP_MEASUREMENT, thread_id, start, {**values, **machine_values})
-            machine_values.clear()
+            """The host's values share the first line that a meter adds to this step."""
+            self._attach(names.STEP_MEASUREMENT, thread_id, start, {**values, **host_values})
+            host_values.clear()
 
-        if machine_values and not self._step_meter_tokens:
+        if host_values and not self._step_meter_tokens:
             attach({})
         while self._step_meter_tokens:
             meter, meter_token = self._step_meter_tokens.pop()
@@ -168,6 +198,18 @@ class TraceRecorder(Recorder):
         for meter in self._ready_meters:
             meter.collect()
         self.flush()
+        if self._hang_watch is not None:
+            self._hang_watch.end_step()
+        if self._live.subscriptions and self._is_whole_step:
+            units = {str(unit): amount for unit, amount in work.items()}
+            batches = {"samples": samples} if samples else {}
+            self._live.end_step(self._step, end, batches | units, self._clock())
+
+    def _clock(self) -> str | None:
+        """The clock on which the phases' times are true, if there is one."""
+        if any(meter.times_device for meter in self._ready_meters):
+            return "device"
+        return "host" if self._may_be_asynchronous or self._syncs else None
 
     def flush(self) -> None:
         self._other_lines += self._watchers.take_if_due()
@@ -176,6 +218,8 @@ class TraceRecorder(Recorder):
     def close(self, open_ranges: Sequence[OpenRange]) -> None:
         now = self._now()
         self._scheduler.close()
+        if self._hang_watch is not None:
+            self._hang_watch.stop()
         figures = self._gauge.figures()
         self._other_lines += self._watchers.close()
         self._note_if_asynchronous()
@@ -209,6 +253,8 @@ class TraceRecorder(Recorder):
         for meter in self._meters:
             meter.forget_after_fork()
         self._watchers.release()
+        if self._hang_watch is not None:
+            self._hang_watch.forget_after_fork()
         self._scheduler.close()
         self._close_file()
 
@@ -240,6 +286,8 @@ class TraceRecorder(Recorder):
     def _flush(self, ranges: list[Any]) -> None:
         other_lines = _take_all(self._other_lines)
         self._next_flush_at = self._now() + _FLUSH_EVERY_NS
+        if self._live.subscriptions:
+            self._live.add_ranges(ranges)
         if self._file is not None:
             threads = trace_lines.thread_ids(ranges)
             thread_names = "".join(map(self._name_thread, threads - self._named_threads))

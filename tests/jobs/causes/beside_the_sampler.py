@@ -33,7 +33,7 @@ def count_signals():
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}:
         signal.signal(number, lambda number, frame: received.append(number))
     train()
-    print(received, threading.active_count(), sys.getswitchinterval())
+    print(received, sys.getswitchinterval())
 
 
 def trace_as_a_debugger():

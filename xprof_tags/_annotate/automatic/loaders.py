@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+from collections import UserDict
 from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 
+from xprof_tags._annotate.automatic.records import Loader
+
+_MOST_NESTING = 3
 Place = tuple[object, str]
 
 
@@ -63,3 +67,19 @@ def loader_in(wrapper: object, classes: tuple[type, ...]) -> object | None:
     """The loader that an object is, or holds in an attribute."""
     held = (wrapper, *getattr(wrapper, "__dict__", {}).values())
     return next((each for each in held if issubclass(type(each), classes)), None)
+
+
+def samples_in(batch: object, loader: Loader) -> int | None:
+    """A batch's number of samples, if its first array and the loader make that certain."""
+    first = batch
+    for _ in range(_MOST_NESTING):
+        if isinstance(first, dict | UserDict):
+            first = next(iter(first.values()), None)
+        elif isinstance(first, list | tuple) and first:
+            first = first[0]
+    shape = getattr(type(first), "shape", None) and getattr(first, "shape", None)
+    if not shape or type(count := shape[0]) is not int or not loader.batch_size:
+        return None
+    if count == loader.batch_size or not loader.has_samples_first:
+        loader.has_samples_first = count == loader.batch_size
+    return count if loader.has_samples_first and count <= loader.batch_size else None

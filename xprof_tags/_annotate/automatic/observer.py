@@ -67,7 +67,7 @@ class Observer:
     def resume_update(self, call: Call) -> None:
         """The closure has returned."""
 
-    def end(self, call: Call, error: BaseException | None) -> None:
+    def end(self, call: Call, error: BaseException | None, result: object = None) -> None:
         """The current call has ended."""
 
     def fail(self, error: Exception) -> None:

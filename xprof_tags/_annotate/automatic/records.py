@@ -24,6 +24,9 @@ class Loader:
     runs_training: bool = False
     #: Whether every loop over it has shown its end, or None if there has been no such loop.
     shows_end: bool | None = None
+    #: What the loader says, and whether a batch's first dimension has borne that out.
+    batch_size: int | None = None
+    has_samples_first: bool = False
 
 
 @dataclass(eq=False)

@@ -148,6 +148,11 @@ class StepFinder:
         if (step := self._step) is not None:
             step.batch_counts[batches] = step.batch_counts.get(batches, 0) + 1
 
+    def is_first_loader(self, batches: Pass) -> bool:
+        """Whether it gave the running step its first batch."""
+        first = None if self._step is None else next(iter(self._step.batch_counts), None)
+        return first is not None and first.loader is batches.loader
+
     def found_no_batch(self, batches: Pass) -> None:
         # A loader that reads ahead runs out while a batch still waits, and then the step goes on.
         # But before the first update, such batches come from a pass that only looked at the data.

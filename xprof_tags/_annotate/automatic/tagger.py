@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 
+from xprof_tags._annotate.automatic import loaders
 from xprof_tags._annotate.automatic.call_sites import Site, Sites
 from xprof_tags._annotate.automatic.observer import COUNTING, OFF, Call, Observer
 from xprof_tags._annotate.automatic.phases import TO_DEVICE, Phase, Phases
@@ -109,6 +110,9 @@ class Tagger(Observer):
         self.leave_iterator(iterator)
         record = self._record_of_loader(loader)
         self._passes.put(iterator, Pass(record, is_wrapped, ends_with_loop=ends_with_loop))
+
+    def note_batch_size(self, loader: object, size: int | None) -> None:
+        self._record_of_loader(loader).batch_size = size if type(size) is int else None
 
     def leave_iterator(self, iterator: object) -> None:
         if (batches := self._passes.get(iterator)) is not None:
@@ -261,7 +265,7 @@ class Tagger(Observer):
     def _optimizers_among(self, candidates: Iterable[object]) -> list[Optimizer]:
         return self._finder.optimizers.of_any(candidates)
 
-    def end(self, call: Call, error: BaseException | None) -> None:
+    def end(self, call: Call, error: BaseException | None, result: object = None) -> None:
         if call is self.wrapper_fetch:
             self.wrapper_fetch = None
         if call.has_range:
@@ -277,11 +281,20 @@ class Tagger(Observer):
                 self._count_update()
         elif call.batches is not None and error is None:
             self._finder.found_batch(call.batches)
+            self._count_samples(call.batches, result)
         elif call.batches is not None and isinstance(error, StopIteration):
             if call.batches.loader.shows_end is None:
                 call.batches.loader.shows_end = True
             self._end_pass(call.batches)
             self._finder.found_no_batch(call.batches)
+
+    def _count_samples(self, batches: Pass, batch: object) -> None:
+        """With two loaders in a step, it isn't known which has the samples. The first counts."""
+        session = WINDOWS.paths.session
+        if session is None or batches.evaluates or not self._finder.is_first_loader(batches):
+            return
+        if samples := loaders.samples_in(batch, batches.loader):
+            session.count(None, samples)
 
     def _can_only_count(self) -> bool:
         finder = self._finder

@@ -55,7 +55,7 @@ class TrainingWrappers:
                 raise
             if observer.current_call is call or observer.wrapper_fetch is call:
                 observer.current_call = None
-                tell(observer.end, call, None)
+                tell(observer.end, call, None, result)
             return result
 
         self._tell = tell

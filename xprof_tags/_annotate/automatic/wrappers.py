@@ -127,6 +127,7 @@ class Wrappers(TrainingWrappers):
                 is_kept and self._is_at(_GET_ITER, sys._getframe().f_back)
             )
             tell(tagger.add_iterator, iterator, loader, not is_kept or needs_stand_in, is_wrapper)
+            tell(tagger.note_batch_size, loader, tell(hooks.batch_size, inner))
             return self._stand_in_for(iterator) if needs_stand_in else iterator
 
         return self._hide(iterate)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xprof_tags.analysis.diff import lines, samples
+from xprof_tags.analysis.diff import lines, same_work, samples
 from xprof_tags.analysis.diff.comparison import (
     Doubt,
     StepChange,
@@ -21,6 +21,10 @@ from xprof_tags.analysis.model import Place
 
 class RankComparison:
     def __init__(self, before: Rank, after: Rank, rules: Rules) -> None:
+        self._work = same_work.compare(before, after)
+        self._work_ratio = self._work.ratio if self._work else 1
+        if self._work:
+            before = same_work.stretch(before, self._work_ratio)
         self.judge = self._host_judge = Judge(*samples.make(before, after, on_device=False), rules)
         if before.device and after.device:
             self.judge = Judge(*samples.make(before, after, on_device=True), rules)
@@ -46,7 +50,9 @@ class RankComparison:
             judge.has_enough_steps and judge.machines[True].is_known,
             judge.has_enough_steps and judge.machines[False].is_erratic,
             TagChange((), (), judge.after.rank.number, clock, before, after, verdict),
+            work=self._work,
         )
+        step.untagged.work_ratio = self._work_ratio
         if "slower" in (step.verdict.word, step.outside.word):
             old_ns, new_ns = (
                 (each.mean_ns or 0) + (each.outside_ns or 0) for each in (step.before, step.after)
@@ -67,7 +73,9 @@ class RankComparison:
         elif old.on_training_thread and new.on_training_thread:
             verdict = self._unless_waiting(verdict, judge.after.on_device)
         times = _times(before, first, judge.before, old), _times(after, second, judge.after, new)
-        return _tag_change(judge.after, new, old.path, times, verdict)
+        change = _tag_change(judge.after, new, old.path, times, verdict)
+        change.work_ratio = self._work_ratio
+        return change
 
     def _unless_waiting(self, verdict: Verdict, on_device: bool) -> Verdict:
         """Withdraw a verdict on host time that may be a wait for work which other tags queued."""

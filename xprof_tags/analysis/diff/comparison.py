@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from xprof_tags.analysis.measure.work import Work
 from xprof_tags.analysis.model import CodeLine, Place
 
 
@@ -59,6 +60,8 @@ class TagChange:
     worker: bool = False
     is_phase: bool = False
     place: Place = Place.IN_STEPS
+    #: What the first run's times have been multiplied by.
+    work_ratio: float = 1
 
     @property
     def name(self) -> str:
@@ -77,6 +80,16 @@ class LineChange(NamedTuple):
     worker: bool
     before_ns: float
     after_ns: float
+
+
+class WorkChange(NamedTuple):
+    unit: str
+    before: Work
+    after: Work
+
+    @property
+    def ratio(self) -> float:
+        return self.after.per_step / self.before.per_step
 
 
 class StepFigures(NamedTuple):
@@ -116,6 +129,8 @@ class StepChange:
     untagged: TagChange
     #: The line that accounts for most of a slowdown, if one does.
     line: LineChange | None = None
+    #: If the work in a step differs. All times of the first run are then multiplied by its ratio.
+    work: WorkChange | None = None
 
     @property
     def ratio(self) -> float | None:

@@ -58,6 +58,7 @@ def apply(comparison: Comparison, threshold: float) -> Outcome:
 def _subjects(loop: PassChange, step: StepChange) -> Iterator[tuple[str, Verdict, str]]:
     of_pass = f" (among the {loop.name})" if loop.name else ""
     change = f"from {duration(step.before.mean_ns)} to {duration(step.after.mean_ns)}"
+    change += " for the same work" * (step.work is not None)
     if (step.ratio or np.inf) < step.verdict.net_ratio / 1.05:
         change += ", where the first includes a warm-up or waits for a CPU"
     yield f"The mean step{of_pass}", step.verdict, change

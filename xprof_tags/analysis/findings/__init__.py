@@ -13,6 +13,7 @@ from xprof_tags.analysis.findings import (
     cpu,
     data,
     gpu,
+    hang,
     memory,
     pauses,
     slowdown,
@@ -35,7 +36,7 @@ class Finding(NamedTuple):
 
 
 def find(report: Report, loop: Pass) -> list[Finding]:
-    """Return a pass's findings, with the largest saving first.
+    """Return a pass's findings, with a hang and then the largest saving first.
 
     Each kind comes at most once, for the rank where it is worst.
     """
@@ -89,6 +90,16 @@ def find(report: Report, loop: Pass) -> list[Finding]:
         if finding_id == "garbage-collection":
             evidence += pauses.on_which_ranks(ranks)
         saving_ns = None if worst.saving_ns is None else round(worst.saving_ns)
-        evidence = evidence[0].upper() + evidence[1:]
+        evidence = _capitalized(evidence)
         findings.append(Finding(finding_id, evidence, worst.advice, rank.number, saving_ns))
-    return sorted(findings, key=lambda finding: -(finding.saving_ns or 0))
+    findings.sort(key=lambda finding: -(finding.saving_ns or 0))
+    if loop is report.passes[0] and (stuck := hang.find(report)):
+        problem, number = stuck
+        findings.insert(
+            0, Finding("hang", _capitalized(problem.evidence), problem.advice, number, None)
+        )
+    return findings
+
+
+def _capitalized(text: str) -> str:
+    return text[0].upper() + text[1:]

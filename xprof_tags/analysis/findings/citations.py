@@ -24,13 +24,16 @@ class Citation(NamedTuple):
 
 def cite(entry: LineTime, *, with_call: bool = True, with_caller: bool = False) -> str:
     """Such as ``data.py:42 in Rows.__getitem__, `x = blur(x)` (in GaussianBlur.forward)``."""
-    text = _cite(entry.line) + (f" (in {entry.call})" if with_call and entry.call else "")
-    return f"{text}, called from {_cite(entry.caller)}" if with_caller and entry.caller else text
+    text = cite_line(entry.line, entry.call if with_call else None)
+    return (
+        f"{text}, called from {cite_line(entry.caller)}" if with_caller and entry.caller else text
+    )
 
 
-def _cite(line: CodeLine) -> str:
+def cite_line(line: CodeLine, call: str | None = None) -> str:
     text = line.place + ("" if line.function.startswith("<") else f" in {line.function}")
-    return f"{text}, `{cut_end(line.source, _SOURCE_WIDTH)}`" if line.source else text
+    text += f", `{cut_end(line.source, _SOURCE_WIDTH)}`" if line.source else ""
+    return f"{text} (in {call})" if call else text
 
 
 def largest(

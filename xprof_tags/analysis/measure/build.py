@@ -21,6 +21,7 @@ from xprof_tags.analysis.measure import (
     pauses,
     series,
     tags,
+    work,
 )
 from xprof_tags.analysis.measure.report import Failure, Function, Pass, Rank, Report
 from xprof_tags.analysis.measure.rows import Row
@@ -64,6 +65,11 @@ def measure(trace: Trace) -> Report:
         passes,
         [Function(name, rank, **vars(stats)) for (rank, name), stats in longest],
         sorted(failures, key=lambda failure: failure.rank),
+        {
+            identities[each.main_id][0]: each.causes.hang
+            for each in mains
+            if each.causes and each.causes.hang
+        },
         [*trace.warnings, *dict.fromkeys(_caveats(trace, passes))],
         trace.missing,
         list(dict.fromkeys(each.program for each in mains if each.program)),
@@ -150,6 +156,7 @@ def _measure_rank(
         memory=memory.measure(rows, with_memory) if with_memory else None,
         operators=operators,
         machine=_mean_machine_state(mains),
+        work=work.measure(mains, device or host),
         lines=lines.measure(rows, windows, workers, device),
         collections=pauses.collections(rows, windows),
         recompiles=pauses.recompiles(rows, windows),

@@ -14,7 +14,8 @@ from xprof_tags.analysis.measure.outside import Outside
 from xprof_tags.analysis.measure.pauses import Pauses
 from xprof_tags.analysis.measure.rows import Row, TopEntry
 from xprof_tags.analysis.measure.series import StepSeries
-from xprof_tags.analysis.model import Ints, MachineState, Place, RunError, Trace
+from xprof_tags.analysis.measure.work import Work
+from xprof_tags.analysis.model import Hang, Ints, MachineState, Place, RunError, Trace
 
 
 @dataclass(eq=False)
@@ -49,6 +50,8 @@ class Rank:
     operators: list[TopEntry]
     #: The means over the windows that have some of its steps.
     machine: MachineState | None
+    #: By unit.
+    work: dict[str, Work]
     lines: Lines
     collections: Pauses
     recompiles: Pauses
@@ -142,6 +145,8 @@ class Report:
     #: Those with the most self time.
     functions: list[Function]
     failures: list[Failure]
+    #: Where each rank stands that hangs, or did so until it was stopped.
+    hangs: dict[int, Hang]
     warnings: list[str]
     #: Those of the warnings that say that a part of the run is missing.
     missing: list[str]

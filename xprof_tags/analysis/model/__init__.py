@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from xprof_tags.analysis.model.causes import Causes, CodeLine, Recompile, Samples, Stack
+from xprof_tags.analysis.model.causes import Causes, CodeLine, Hang, Recompile, Samples, Stack
 from xprof_tags.analysis.model.events import (
     NONE,
     EventTable,

@@ -63,15 +63,35 @@ class Recompile(NamedTuple):
     reason: str | None
 
 
+class Hang(NamedTuple):
+    """Where a process stood when its steps had stopped."""
+
+    time: int
+    waited_ns: int
+    #: The step that was running, or else the last one.
+    step: int
+    in_step: bool
+    #: The open tags, outermost first, and how long each had been open.
+    path: tuple[str, ...]
+    open_ns: tuple[int | None, ...]
+    line: CodeLine | None
+    call: str | None
+    #: Each thread's name and stack, innermost first. The training thread comes first.
+    threads: list[tuple[str, list[CodeLine]]]
+
+
 @dataclass(eq=False)
 class Causes:
     samples: Samples = field(default_factory=Samples)
     collections: EventTable = field(default_factory=EventTable.from_rows)
     recompiles: list[Recompile] = field(default_factory=list)
+    #: The latest time that the process seemed to hang.
+    hang: Hang | None = None
 
     def shift(self, offset: int) -> None:
         """Move all times to another clock."""
         self.samples.time = self.samples.time + offset
+        self.hang = self.hang and self.hang._replace(time=self.hang.time + offset)
         collections = self.collections
         collections.start, collections.end = collections.start + offset, collections.end + offset
         self.recompiles = [
@@ -93,4 +113,5 @@ class Causes:
             np.r_[ours.thread, theirs.thread][order],
         )
         collections = self.collections.followed_by(other.collections)
-        return Causes(samples, collections, self.recompiles + other.recompiles)
+        hang = max(filter(None, (self.hang, other.hang)), key=lambda each: each.time, default=None)
+        return Causes(samples, collections, self.recompiles + other.recompiles, hang)

@@ -14,7 +14,7 @@ from xprof_tags.analysis.model.events import NONE, Ints, Mask, Ranges, Steps
 
 
 class Metric(NamedTuple):
-    #: Its key in a trace, in the JSON and in the CSV. It ends in the unit, `_ns` or `_bytes`.
+    #: Its key in a trace, the JSON and the CSV. A time's ends in `_ns`, and a size's in `_bytes`.
     key: str
     of_step: bool = False
     #: How the values of a tag's calls become one. With None, they have a stage of their own.
@@ -22,6 +22,8 @@ class Metric(NamedTuple):
     #: The heading of its column, which shows a sum for each call.
     heading: str = ""
     is_signed: bool = False
+    #: For work that the script has counted, its unit. The values are in `PARTS_OF_A_UNIT`.
+    unit: str | None = None
 
     @property
     def is_memory(self) -> bool:
@@ -39,7 +41,14 @@ METRICS = [
     STEP_RUN_QUEUE_WAIT := Metric("run_queue_ns", of_step=True),
     # How long a fixed piece of work took after it.
     STEP_PROBE := Metric("probe_ns", of_step=True),
+    # The samples in the batches that its loader gave.
+    STEP_BATCH_SAMPLES := Metric("batch_samples", of_step=True),
 ]
+PARTS_OF_A_UNIT = 1000
+
+
+def of_work(unit: str) -> Metric:
+    return Metric("work", of_step=True, unit=unit)
 
 
 def of_tags() -> list[Metric]:

@@ -31,6 +31,14 @@ def size(count: float | None, *, signed: bool = False) -> str:
     return f"{sign}{value:.3g}{units[0]}"
 
 
+def amount(count: float) -> str:
+    return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
+
+
+def rate(per_second: float, unit: str) -> str:
+    return f"{amount(per_second)} {cut_middle(unit, _MAX_NAME_WIDTH)}/s"
+
+
 def cut_middle(text: str, width: int) -> str:
     """Shorten text to `width` characters, and keep both of its ends."""
     if len(text) <= width:

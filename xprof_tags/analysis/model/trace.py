@@ -68,6 +68,8 @@ class Notes:
     asynchronous: bool = False
     #: Whether the device times were worked out from a few steps that waited for the device.
     from_waits: bool = False
+    #: Whether an exception or an interrupt closed it.
+    interrupted: bool = False
     #: What the memory measurements are of: `allocator` or `resident`.
     memory: str | None = None
 

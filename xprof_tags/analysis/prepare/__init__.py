@@ -22,6 +22,7 @@ def prepare(trace: Trace, chosen: StepSelection) -> None:
     """Change the trace in place, because a million ranges take 56 MB."""
     for process in trace.processes:
         edges.clip_to_windows(process)
+        edges.drop_hang_that_ended(process)
     evaluation_scripts.turn_into_workers(trace)
     checks.check(trace)
     for process in trace.processes:

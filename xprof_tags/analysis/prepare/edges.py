@@ -27,6 +27,16 @@ def clip_to_windows(process: Process) -> None:
     process.lost_launches = lost[intervals.contain(start, end, lost)]
 
 
+def drop_hang_that_ended(process: Process) -> None:
+    """A long evaluation or checkpoint is no hang, once the job has gone on or has ended well."""
+    if (causes := process.causes) is not None and causes.hang is not None:
+        has_ended_well = not (process.cut_short or process.notes.interrupted)
+        # An interrupt ends the step that hangs, but begins no other.
+        edge = process.steps.start if process.notes.interrupted else process.steps.end
+        if has_ended_well or (edge > causes.hang.time).any():
+            causes.hang = None
+
+
 def _marks_of_steps(process: Process, name: str, *, times: bool = False) -> Ints:
     """Return the value, or the time, of the mark with this name in each sorted step, or NONE."""
     steps, marks = process.steps, process.own_marks_named(name)

@@ -17,6 +17,7 @@ from xprof_tags.analysis.model.metrics import Measurements, Metric
 def take_details(kept: Process, other: Process) -> None:
     """Give `kept` all the details of `other`, which overlaps it in time."""
     kept.notes.sync |= other.notes.sync
+    kept.notes.interrupted |= other.notes.interrupted
     kept.notes.from_waits |= other.notes.from_waits
     kept.notes.asynchronous |= other.notes.asynchronous
     if not (other.measurements or other.causes or len(other.operators)):

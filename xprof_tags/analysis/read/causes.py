@@ -1,4 +1,4 @@
-"""Reads the built-in trace's samples, garbage collections and recompiles, in any order."""
+"""Reads the built-in trace's samples, collections, recompiles and hangs, in any order."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import msgspec
 import numpy as np
 
 from xprof_tags._base import names
-from xprof_tags.analysis.model import Causes, CodeLine, EventTable, Recompile, Samples, Stack
+from xprof_tags.analysis.model import Causes, CodeLine, EventTable, Hang, Recompile, Samples, Stack
 from xprof_tags.analysis.read.builder import append_rows
 from xprof_tags.analysis.read.events import Event, TimedEvents, parse_id
 
 _Number = Annotated[int, msgspec.Meta(ge=-(2**40), le=2**40)]
+_Time = Annotated[int, msgspec.Meta(ge=-(2**61), le=2**61)]
 
 
 class _Place(msgspec.Struct):
@@ -35,7 +36,7 @@ class _Line(_Place, kw_only=True):
 
 
 class _Batch(msgspec.Struct):
-    start_ns: Annotated[int, msgspec.Meta(ge=-(2**61), le=2**61)]
+    start_ns: _Time
     samples: list[_Number]
 
 
@@ -46,6 +47,28 @@ class _Recompile(msgspec.Struct):
     reason: str | None = None
 
 
+class _OpenTag(msgspec.Struct):
+    name: str
+    open_ns: _Time | None = None
+
+
+class _Thread(msgspec.Struct):
+    name: str
+    stack: list[_Place]
+
+
+class _Hang(msgspec.Struct):
+    at_ns: _Time
+    waited_ns: _Time
+    step: _Time
+    in_step: bool
+    tags: list[_OpenTag]
+    threads: list[_Thread]
+    line: _Place | None = None
+    call: str | None = None
+
+
+_decode_hang = msgspec.json.Decoder(_Hang, strict=False).decode
 _decode_line = msgspec.json.Decoder(_Line, strict=False).decode
 _decode_batch = msgspec.json.Decoder(_Batch, strict=False).decode
 _decode_recompile = msgspec.json.Decoder(_Recompile, strict=False).decode
@@ -60,6 +83,7 @@ class CauseLines:
         self._samples = array("q")
         self._collections = array("q")
         self._recompiles: list[Recompile] = []
+        self._hang: Hang | None = None
 
     def add_line(self, event: Event) -> None:
         line = _decode_line(event.args)
@@ -71,6 +95,21 @@ class CauseLines:
         after_us, source, stack = np.array(batch.samples, np.int64).reshape(-1, 3).T
         time = batch.start_ns + 1000 * after_us
         append_rows(self._samples, time, source, stack, parse_id(event.tid))
+
+    def add_hang(self, event: Event) -> None:
+        hang = _decode_hang(event.args)
+        if self._hang is None or self._hang.time < hang.at_ns:
+            self._hang = Hang(
+                hang.at_ns,
+                hang.waited_ns,
+                hang.step,
+                hang.in_step,
+                tuple(tag.name for tag in hang.tags),
+                tuple(tag.open_ns for tag in hang.tags),
+                hang.line.as_line() if hang.line else None,
+                hang.call,
+                [(each.name, [frame.as_line() for frame in each.stack]) for each in hang.threads],
+            )
 
     def add_pauses(self, timed: TimedEvents) -> int:
         """Returns how many were malformed."""
@@ -96,6 +135,6 @@ class CauseLines:
             time, source, index, [self._stacks[each] for each in ids.tolist()], thread
         )
         recompiles = sorted(self._recompiles, key=lambda each: each.start)
-        causes = Causes(samples, EventTable.from_rows(self._collections), recompiles)
+        causes = Causes(samples, EventTable.from_rows(self._collections), recompiles, self._hang)
         causes.shift(epoch_offset)
         return causes

@@ -205,6 +205,8 @@ class _EventCollector:
             self.causes[pid].add_samples(event)
         elif event.name == names.LINE:
             self.causes[pid].add_line(event)
+        elif event.name == names.HANG:
+            self.causes[pid].add_hang(event)
         elif event.name == names.WAIT:
             self.measurements[pid].add_wait(event.parse_args())
         elif event.name == names.ERROR:

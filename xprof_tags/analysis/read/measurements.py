@@ -18,6 +18,7 @@ from xprof_tags.analysis.read.events import Event, arg_values, threads_of, to_fl
 _MEMORY_KINDS = ("allocator", "resident")
 #: Larger values are damage, and their sums would be inexact.
 _MAX_VALUE = 2**53
+_MAX_WORK = _MAX_VALUE // metrics.PARTS_OF_A_UNIT
 #: Stands for a key that a line doesn't have, which is no damage.
 _MISSING = float("nan")
 
@@ -49,9 +50,15 @@ class MeasurementLines:
         declared = [metric for metric in metrics.METRICS if metric.of_step == of_step]
         thread = np.zeros(len(lines), np.int64) if of_step else threads_of(lines)
         keys = [metric.key for metric in declared]
-        start_values, *columns = arg_values(lines, "start_ns", *keys, default=_MISSING)
+        start_values, work, *columns = arg_values(
+            lines, "start_ns", "work", *keys, default=_MISSING
+        )
         start = _times(start_values)
         is_malformed = start == NONE
+        if of_step and work.count(_MISSING) < len(work):
+            for index in np.flatnonzero(~is_malformed).tolist():
+                if work[index] is not _MISSING:
+                    is_malformed[index] = not self._add_work(int(start[index]), work[index])
         for metric, values in zip(declared, columns, strict=True):
             missing_count = values.count(_MISSING)
             if missing_count == len(values):
@@ -69,9 +76,20 @@ class MeasurementLines:
                 append_rows(self._rows[metric], thread[is_valid], start[is_valid], rounded)
         return int(is_malformed.sum())
 
+    def _add_work(self, start: int, work: Any) -> bool:
+        """Returns whether it is well formed."""
+        amounts: Any = work.values() if isinstance(work, dict) else [None]
+        if not all(type(each) in (int, float) and 0 <= each < _MAX_WORK for each in amounts):
+            return False
+        for unit, amount in work.items():
+            parts = round(amount * metrics.PARTS_OF_A_UNIT)
+            self._rows[metrics.of_work(names.text(unit))].extend((0, start, parts))
+        return True
+
     def add_notes(self, args: dict[str, Any]) -> None:
         notes = self._notes
         notes.sync |= args.get("sync") is True
+        notes.interrupted |= args.get("interrupted") is True
         notes.from_waits |= args.get("from_waits") is True
         # Work that is timed with events is asynchronous too, which matters if the times are lost.
         notes.asynchronous |= args.get("asynchronous") is True or args.get("device_time") is True

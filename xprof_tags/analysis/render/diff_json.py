@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
+from typing import TypeVar
 
 from xprof_tags.analysis.diff.comparison import (
     Comparison,
     LineChange,
     StepChange,
+    StepFigures,
     TagChange,
+    Times,
     Verdict,
+    WorkChange,
 )
 from xprof_tags.analysis.model import Place
 from xprof_tags.analysis.render.report_json import SCHEMA, Data
+
+Figures = TypeVar("Figures", StepFigures, Times)
 
 
 def build(comparison: Comparison) -> Data:
@@ -44,7 +50,8 @@ def _step(step: StepChange, pass_name: str | None) -> Data:
         "before_rank": step.before_rank,
         "clock": step.clock,
     }
-    for side, figures in (("before", step.before), ("after", step.after)):
+    factor = step.work.ratio if step.work else 1
+    for side, figures in (("before", _as_recorded(step.before, factor)), ("after", step.after)):
         entry |= {
             f"{side}_ns": figures.mean_ns,
             f"{side}_median_ns": figures.median_ns,
@@ -55,26 +62,49 @@ def _step(step: StepChange, pass_name: str | None) -> Data:
             f"{side}_stall_period": figures.stall_period,
             f"{side}_left_out": figures.left_out,
         }
-    outside_ns = {"before_ns": step.before.outside_ns, "after_ns": step.after.outside_ns}
+    outside_ns = {
+        "before_ns": _as_recorded(step.before, factor).outside_ns,
+        "after_ns": step.after.outside_ns,
+    }
     return {
         **entry,
-        "ratio": step.ratio,
+        "ratio": step.ratio and step.ratio * factor,
+        "work": step.work and _work(step.work),
         **_verdict(step.verdict),
         "machine_known": step.machine_known,
-        "line": step.line and _line(step.line),
+        "line": step.line and _line(step.line, factor),
         "untagged": _times(step.untagged),
         "outside": outside_ns | _verdict(step.outside),
     }
 
 
-def _line(change: LineChange) -> Data:
-    times = {"before_ns": change.before_ns or None, "after_ns": change.after_ns}
+def _as_recorded(figures: Figures, factor: float) -> Figures:
+    """The verdicts are for the same work, but the times and their ratios are the runs' own."""
+    times = {key: ns for key, ns in figures._asdict().items() if key.endswith("_ns") and ns}
+    undone: Data = {key: ns / factor for key, ns in times.items()}
+    return figures._replace(**undone)
+
+
+def _work(work: WorkChange) -> Data:
+    return {
+        "unit": work.unit,
+        **{f"before_{key}": value for key, value in work.before._asdict().items()},
+        **{f"after_{key}": value for key, value in work.after._asdict().items()},
+    }
+
+
+def _line(change: LineChange, factor: float) -> Data:
+    times = {"before_ns": change.before_ns / factor or None, "after_ns": change.after_ns}
     return {**change.line._asdict(), "path": list(change.path), "worker": change.worker, **times}
 
 
 def _times(tag: TagChange) -> Data:
-    entry: Data = {"clock": tag.clock, "ratio": tag.ratio, **_verdict(tag.verdict)}
-    for side, times in (("before", tag.before), ("after", tag.after)):
+    entry: Data = {
+        "clock": tag.clock,
+        "ratio": tag.ratio and tag.ratio * tag.work_ratio,
+        **_verdict(tag.verdict),
+    }
+    for side, times in (("before", _as_recorded(tag.before, tag.work_ratio)), ("after", tag.after)):
         entry |= {
             f"{side}_ns": times.median_ns,
             f"{side}_host_ns": times.host_median_ns,

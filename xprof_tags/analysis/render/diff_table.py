@@ -17,7 +17,7 @@ from xprof_tags.analysis.diff.comparison import (
     ratio,
 )
 from xprof_tags.analysis.model import Place
-from xprof_tags.analysis.model.text import cut_middle, duration, join, pluralize
+from xprof_tags.analysis.model.text import amount, cut_middle, duration, join, pluralize, rate
 from xprof_tags.analysis.render.terminal import (
     MAX_TAGS_WITH_TOP_LIST,
     SHOW_ALL_HINT,
@@ -96,7 +96,16 @@ def _print_answer(printer: Printer, loop: PassChange) -> None:
     predicate = "takes the same time" if verdict.word == "same" else f"is {verdict.word}"
     times = f"{duration(step.before.mean_ns)} -> {duration(step.after.mean_ns)}"
     headline = f"The {subject} {predicate}: {times} on average ({_change(step.ratio)})."
+    if (work := step.work) is not None:
+        rates = f"{amount(work.before.per_second)} -> {rate(work.after.per_second, work.unit)}"
+        headline = f"For the same work, the {subject} {predicate}: {rates}."
     printer.print(headline, _STYLES.get(verdict.word, "bold"))
+    if work is not None:
+        printer.print(
+            f"A step has {amount(work.after.per_step)} {work.unit}, where it had "
+            f"{amount(work.before.per_step)}. So the first run's times below are multiplied by "
+            f"{work.ratio:.3g}."
+        )
     if verdict.word == "inconclusive":
         printer.print(_STEP_DOUBTS[verdict.doubt])
     elif verdict.is_a_change:

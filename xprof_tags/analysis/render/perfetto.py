@@ -26,6 +26,7 @@ from xprof_tags._base.names import (
 from xprof_tags.analysis.measure import Report
 from xprof_tags.analysis.measure.attribution import CUDA_GRAPH
 from xprof_tags.analysis.model import NONE, EventTable, Names, Process, Samples
+from xprof_tags.analysis.model.metrics import PARTS_OF_A_UNIT
 from xprof_tags.analysis.read.exports import MARKER
 from xprof_tags.analysis.render.report_json import Data
 
@@ -102,7 +103,8 @@ def _measurement_events(process: Process, origin_ns: int) -> Iterator[Data]:
         columns = (each[::-1].tolist() for each in (table.thread, table.start - origin_ns, values))
         for thread, start, value in zip(*columns, strict=True):
             if value != NONE:
-                args = {"start_ns": start, metric.key: value}
+                work = metric.unit and {metric.unit: value / PARTS_OF_A_UNIT}
+                args = {"start_ns": start, metric.key: work or value}
                 yield {"ph": "M", "name": name, "tid": thread, "args": args}
 
 

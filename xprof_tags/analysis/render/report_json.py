@@ -8,7 +8,7 @@ from xprof_tags.analysis import findings
 from xprof_tags.analysis.measure import Pass, Rank, Report, Row
 from xprof_tags.analysis.measure.gpu import Gpu
 from xprof_tags.analysis.measure.memory import Memory
-from xprof_tags.analysis.model import Activity, metrics
+from xprof_tags.analysis.model import Activity, Hang, metrics
 from xprof_tags.analysis.render import plots
 
 SCHEMA = 1
@@ -26,6 +26,7 @@ def build(report: Report) -> Data:
             if each.name is not None
         ],
         "tags": tags(report),
+        "throughput": next((_throughput(rank) for rank in whole.ranks if rank.has_steps), {}),
         "lines": lines(report),
         "gpu": whole.gpu and _gpu(whole.gpu),
         "findings": [
@@ -35,6 +36,7 @@ def build(report: Report) -> Data:
             {"rank": rank, **error._asdict(), "path": list(error.path)}
             for rank, error in report.failures
         ],
+        "hangs": [_hang(rank, hang) for rank, hang in sorted(report.hangs.items())],
         "ranks": [_rank(rank, palette) for rank in whole.ranks],
         "functions": [function._asdict() for function in report.functions],
         "files": report.trace.files,
@@ -66,6 +68,26 @@ def lines(report: Report) -> list[Data]:
         }
         for entry, rank in sorted(found, key=lambda item: -item[0].total_ns)
     ]
+
+
+def _throughput(rank: Rank) -> Data:
+    return {unit: work.per_second for unit, work in rank.work.items()}
+
+
+def _hang(rank: int, hang: Hang) -> Data:
+    return {
+        "rank": rank,
+        "step": hang.step,
+        "in_step": hang.in_step,
+        "waited_ns": hang.waited_ns,
+        "path": list(hang.path),
+        "open_ns": list(hang.open_ns),
+        "line": hang.line and hang.line._asdict(),
+        "threads": [
+            {"name": name, "stack": [f"{each.file}:{each.line} {each.function}" for each in stack]}
+            for name, stack in hang.threads
+        ],
+    }
 
 
 def _identity(row: Row, rank: Rank) -> Data:
@@ -105,6 +127,7 @@ def _rank(rank: Rank, palette: plots.Palette) -> Data:
         "workers": rank.worker_count,
         "cut_short": rank.cut_short,
         "steps": _steps(rank) if rank.has_steps else None,
+        "throughput": _throughput(rank),
         "host_times_only": rank.lacks_true_times,
         "device": device
         and {

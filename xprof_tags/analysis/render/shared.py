@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xprof_tags.analysis.measure import LineTime, Pass, Rank
 from xprof_tags.analysis.measure.gpu import ACTIVITIES, Gpu
 from xprof_tags.analysis.measure.memory import Memory
-from xprof_tags.analysis.model.text import duration, join, percent, pluralize, quoted, size
+from xprof_tags.analysis.model.text import duration, join, percent, pluralize, quoted, rate, size
 
 _ACTIVITY_NAMES = ("compute", "exposed communication", "copies", "idle")
 
@@ -24,9 +24,12 @@ def rank_heading(rank: Rank) -> str:
         return f"{title}: no steps, so shares are of the whole tagged time"
     numbers, times = rank.host.numbers, rank.times
     clock = " on the device" if rank.device is not None else ""
+    rates = "".join(
+        f", {rate(work.per_second, unit)}" for unit, work in list(rank.work.items())[:3]
+    )
     return (
         f"{title}: {pluralize(len(numbers), 'step')} ({numbers.min()} to {numbers.max()}), "
-        f"mean {duration(times.mean_ns)}, median {duration(times.median_ns)}{clock}"
+        f"mean {duration(times.mean_ns)}, median {duration(times.median_ns)}{clock}{rates}"
     )
 
 

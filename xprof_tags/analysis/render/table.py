@@ -59,7 +59,11 @@ def _print_report(printer: Printer, report: Report, out: TextIO) -> None:
     for position, loop in enumerate(report.passes):
         if position:
             printer.print()
-        if loop.gpu or any(rank.rows or rank.has_steps or rank.operators for rank in loop.ranks):
+        if (
+            report.hangs
+            or loop.gpu
+            or any(rank.rows or rank.has_steps or rank.operators for rank in loop.ranks)
+        ):
             _print_pass(printer, report, loop, out, lines_per_pass)
     out.write(functions)
 
