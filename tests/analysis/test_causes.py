@@ -16,6 +16,7 @@ MACHINE = {
     "all_cores_used": 1,
 }
 MACHINE |= {"worker_cores_used": 0, "worker_cores_queued": 0, "usable_cores": 16, "all_cores": 16}
+MACHINE |= {"thread_cores_used": 0, "thread_cores_queued": 0}
 WORKERS_LINE = 99
 
 
@@ -30,7 +31,15 @@ def code(number, source=None, **facts):
 
 
 def trace(
-    path, steps, *groups, workers=0, busy=1, every_ms=1, queue_share=0, machine=(), **options
+    path,
+    steps,
+    *groups,
+    workers=0,
+    busy=1,
+    every_ms=1,
+    queue_share=0,
+    machine=(),
+    **options,
 ):
     """Each step is a list of a tag, a line's number or the name of a pause, and milliseconds."""
     events, samples, now, lines = [], [], 1, set()
@@ -182,7 +191,7 @@ def test_two_causes_give_two_findings_with_the_larger_first():
         ),
         (
             {"workers": 2, "machine": {"worker_cores_used": 2, "all_cores_used": 16}},
-            "more workers would not help",
+            "Other programs leave no core",
             99,
         ),
         (
@@ -199,6 +208,43 @@ def test_more_workers_are_advised_only_where_they_can_help(options, advice, cite
     assert advice in found["advice"]
     assert ("num_workers" in found["advice"]) == ("num_workers" in advice)
     assert f"train.py:{cited} " in found["evidence"]
+
+
+def test_workers_that_wait_need_no_free_core():
+    machine = {"worker_cores_used": 0.1, "worker_cores_queued": 0.1, "all_cores_used": 16}
+    path = trace("a", [[("data", 3, 30), *STEP]] * 20, workers=2, machine=machine)
+    assert findings(path)["data-bound"]["advice"].startswith("Raise num_workers to 8.")
+
+
+def test_a_queue_that_was_full_at_first_is_no_slowdown():
+    steps = [[("data", 3, 1 if number < 5 else 30), *STEP] for number in range(40)]
+    found = findings(trace("a", steps, workers=1))
+    assert list(found) == ["data-bound"]
+    assert "begins at step 5" in found["data-bound"]["evidence"]
+
+
+def test_new_workers_in_each_epoch_are_the_cause_and_not_the_lines_that_they_slow():
+    steps = [
+        [("data", 3, 20 * (n % 20 == 0) + 1), ("backward", 2, 10 + 30 * (n % 20 == 0))]
+        for n in range(80)
+    ]
+    starts = [1 + 11 * number + 50 * (number // 20) for number in (20, 40, 60)]
+    forks = [measurement(start, of="step measurement", new_processes=1) for start in starts]
+    found = findings(trace("a", steps, *forks))["stalls"]
+    assert ("persistent_workers=True" in found["advice"], "train.py" in found["evidence"]) == (
+        True,
+        False,
+    )
+
+
+def test_a_job_that_its_own_busy_workers_starve_is_pointed_at_their_line():
+    machine = {"worker_cores_used": 1.5, "cores_used": 0.5, "usable_cores": 2, "all_cores_used": 2}
+    found = findings(
+        trace("a", [[("data", 3, 5), *STEP]] * 40, workers=2, queue_share=0.4, machine=machine)
+    )
+    assert list(found) == ["cpu-starved"]
+    assert f"train.py:{WORKERS_LINE}" in found["cpu-starved"]["evidence"]
+    assert "num_workers" not in found["cpu-starved"]["advice"]
 
 
 def test_a_loader_with_no_workers_gets_as_many_as_hide_it():

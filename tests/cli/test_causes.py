@@ -59,6 +59,7 @@ def test_a_collection_is_not_blamed_on_a_line(framework):
     findings, report, _ = profile(framework, "gc")
     assert [each["id"] for each in findings if each["id"] != "warm-up"] == ["garbage-collection"]
     assert "steps 9, 19, 29" in findings[0]["evidence"]
+    assert "asks for them at planted.py" in findings[0]["evidence"]
     assert all(line["total_ns"] < report["steps"]["total_ns"] / 4 for line in report["lines"])
 
 
@@ -174,3 +175,12 @@ def test_the_copy_to_the_device_is_tagged_and_the_wait_is_named(gpu):
     if gpu.backend == "torch":
         assert f"waits for the device at {marked('wait', script)}" in " ".join(table.split())
         assert not {"data-bound", "untagged-time"} & {each["id"] for each in report["findings"]}
+
+
+@pytest.mark.torch
+def test_workers_that_start_again_in_each_epoch():
+    findings, _, _ = profile("torch", "epochs")
+    assert (
+        "persistent_workers=True"
+        in next(each for each in findings if each["id"] == "stalls")["advice"]
+    )

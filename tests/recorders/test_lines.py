@@ -92,13 +92,22 @@ def test_the_jobs_own_files_dont_hide_the_samplers_imports():
     assert line["file"] == "sub/train.py"
 
 
+def test_a_program_on_the_command_line_is_the_users():
+    loop = "for _ in xprof_tags.Profiler(enabled=True).steps(range(50)): time.sleep(0.01)"
+    run(sys.executable, "-c", f"import time, xprof_tags\n{loop}")
+    assert [analysis.load("xprof_out")["lines"][0][key] for key in ("file", "line")] == [
+        "<string>",
+        2,
+    ]
+
+
 def test_no_string_and_no_value_is_stored():
     found = run_script(
         "token = 'hunter' + str(2)\n"
         "for _ in prof.steps(range(50)):\n"
         "    time.sleep(0.01); len(f'{token} swordfish')  # len('opensesame')\n"
     )
-    assert found[0]["source"] == 'time.sleep(0.01); len("...")  # len("...")'
+    assert found[0]["source"] == 'time.sleep(0.01); len("...")'
     (trace,) = Path("xprof_out").iterdir()
     assert not any(word in trace.read_text() for word in ("hunter", "swordfish", "opensesame"))
 
@@ -126,7 +135,7 @@ def test_a_notebooks_cell_has_its_source(monkeypatch):
         ("""f(f"{g('a')} b", 1)""", ['f("...", 1)']),
         ('f("""a\nb\nc""", "d")', ['f("..."', '"..."', '"...", "...")']),
         ("f('a\\\nb')", ['f("..."', '"...")']),
-        ("é = 'a'  # f('b')", ['é = "..."  # f("...")']),
+        ("é = 'a'  # f('b')", ['é = "..."']),
         ("f('never ends", []),
     ],
 )

@@ -24,4 +24,5 @@ def describe_code(chosen: Backend) -> list[Any]:
         own_folders,
         list(filter(None, map(folder_of, registry.FRAMEWORKS))),
         [(getattr(module, "__file__", ""), name) for module, name in functions],
+        "<string>" if sys.argv[:1] == ["-c"] else "",
     ]

@@ -17,6 +17,7 @@ from xprof_tags._base import launch, names
 from xprof_tags.backend import Backend, Unavailable
 from xprof_tags.recorders.base import RecorderContext
 from xprof_tags.recorders.known_code import describe_code
+from xprof_tags.recorders.machine import child_pids
 from xprof_tags.recorders.watchers import Watcher
 
 _FOLDER = os.path.dirname(__file__)
@@ -77,13 +78,10 @@ class LineWatcher(Watcher):
 
     def _pass_on_new_workers(self) -> None:
         """A process may read its children's memory, where the sampler may not."""
-        # `active_children()` would also collect the exit codes that the job may be waiting for.
-        children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
-        with suppress(ValueError):  # One has just been closed.
-            known, self._workers = self._workers, {child.pid for child in list(children)}
-            for pid in self._workers - known:
-                with suppress(OSError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-                    self._send({"worker": pid}, memory.fileno())
+        known, self._workers = self._workers, child_pids()
+        for pid in self._workers - known:
+            with suppress(OSError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+                self._send({"worker": pid}, memory.fileno())
 
     def take_last(self) -> list[str]:
         self._send({})

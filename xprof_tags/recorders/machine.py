@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -115,6 +116,16 @@ def _threads_of(pid: str) -> Iterator[tuple[str, list[str], tuple[int, int]]]:
                 yield thread_id, words(thread_id, "children"), (cpu_ns, queue_ns)
 
 
+def child_pids() -> set[int]:
+    """The processes that `multiprocessing` has started for this one, and has yet to wait for."""
+    # `active_children()` would also collect the exit codes that the job may be waiting for.
+    children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
+    try:
+        return {child.pid for child in list(children)}
+    except ValueError:  # One has just been closed.
+        return set()
+
+
 class MachineGauge:
     """Measures the machine over one window."""
 
@@ -125,18 +136,21 @@ class MachineGauge:
         self._next_sample_at = 0
         self._cpu_times = _read_cpu_times()
         self._quota = cpu_limits.read_quota()
+        self._children = child_pids()
 
     def sample(self) -> dict[str, int]:
         """After a step, time a piece of work that is always the same. Returns its values."""
+        known, self._children = self._children, child_pids()
+        values = {"new_processes": len(new)} if (new := self._children - known) else {}
         if time.perf_counter_ns() < self._next_sample_at:
-            return {}
+            return values
         for _ in range(2):  # The first run only warms the caches.
             began = time.perf_counter_ns()
             sum(range(300))
         self._samples.append(time.perf_counter_ns() - began)
         self._next_sample_at = began + _SAMPLE_EVERY_NS
         self._helpers.read_if_due()
-        return {"probe_ns": self._samples[-1]}
+        return values | {"probe_ns": self._samples[-1]}
 
     def figures(self) -> dict[str, float] | None:
         """The values for the trace, or None if no step has ended."""

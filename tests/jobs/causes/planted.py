@@ -29,6 +29,13 @@ def main():
         model = kit.torch.compile(net, backend="aot_eager", dynamic=False)
     elif cause in ("recompile", "recompile-sot"):
         model = kit.paddle.jit.to_static(net, full_graph=cause == "recompile")
+    if cause == "epochs":
+        net.register_forward_pre_hook(lambda *args: time.sleep(0.02))
+        loader = kit.loader(10, num_workers=1, worker_init_fn=lambda _: time.sleep(0.06))
+        for _ in range(5):
+            for batch in loader:
+                kit.train(net, optimizer, batch)
+        return None
     heap = [[index] for index in range(2_000_000 * (cause == "gc"))]
     weights = [index / 7 for index in range(30_000)]
     for step, batch in enumerate(kit.loader(50, prepare_sample, **options)):

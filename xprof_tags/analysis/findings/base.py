@@ -79,3 +79,14 @@ def step_name(numbers: Ints, index: int) -> str:
         return str(numbers[index])
     epoch = 1 + int((np.diff(numbers[: index + 1]) <= 0).sum())
     return f"{numbers[index]} of the {ordinal(epoch)} epoch"
+
+
+def onset(rank: Rank, lost_ns: Ints) -> str:
+    """Return a sentence to append, if this loss is what makes the steps slower from one on."""
+    times = rank.times
+    if (stretch := times.slow_stretch) is None:
+        return ""
+    lost_ns, numbers = lost_ns[times.steady], times.numbers[times.steady]
+    if lost_ns[slice(*stretch)].mean() < 2 * lost_ns[: stretch[0]].mean():
+        return ""
+    return f" That begins at step {step_name(numbers, stretch[0])}."

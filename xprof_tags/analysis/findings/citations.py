@@ -52,9 +52,9 @@ def where_time_goes(
     entries: Sequence[LineTime], whole_ns: float, subject: str, *, with_caller: bool = False
 ) -> Citation:
     """It is empty if there are too few samples."""
-    if not entries:
-        return Citation()
     cited = largest([(entry, entry.total_ns) for entry in entries], whole_ns)
+    if not cited and 2 * sum(entry.total_ns for entry in entries) <= whole_ns:
+        return Citation()
     if not cited:
         return Citation(f" No line has as much as {_MIN_PART:.0%} of {subject}.")
     (entry, share), *others = cited

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from xprof_tags.analysis.findings import citations
 from xprof_tags.analysis.findings.base import (
     Cost,
     Problem,
     describe_share,
     gain,
+    onset,
     steady_share,
-    step_name,
 )
-from xprof_tags.analysis.measure import Rank
-from xprof_tags.analysis.model import MachineState
+from xprof_tags.analysis.measure import Rank, Row
+from xprof_tags.analysis.model import MachineState, tag_names
 from xprof_tags.analysis.model.text import join, percent
 
 _MIN_SHARE = 0.25
@@ -34,21 +35,34 @@ def starved(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
     if share < _MIN_SHARE or lost_ns[rank.times.steady].sum() < _MIN_WAIT_NS:
         return
     evidence = f"the training thread waits for a CPU for {describe_share(rank, share)}."
-    if (stretch := rank.times.slow_stretch) is not None:
-        steady_ns = lost_ns[rank.times.steady]
-        if steady_ns[slice(*stretch)].mean() >= 3 * steady_ns[: stretch[0]].mean():
-            first = step_name(rank.times.numbers[rank.times.steady], stretch[0])
-            evidence += f" That begins at step {first}."
+    evidence += onset(rank, lost_ns)
+    phases: frozenset[Row | None] = frozenset()
     advice = "Look for other programs, or too many workers and threads, on this machine."
     if machine is not None and machine.usable_cores > 0:
         neighbours = [each.machine for each in on_host if each.machine]
         evidence += _describe_demand(rank, machine, neighbours)
         advice = _cure(machine, neighbours)
+        workers = rank.lines.workers
+        is_own_fault = used_by_others(machine, neighbours) < 0.25 * machine.usable_cores
+        if (
+            workers
+            and workers.busy_share >= 0.8
+            and is_own_fault
+            and 3 * machine.worker_cores_used >= used_by_job(machine)
+        ):
+            # The step needs all that these workers make, so fewer of them would be no faster.
+            lines = citations.where_time_goes(
+                rank.lines.of_workers(), workers.busy_ns, "the workers' time"
+            )
+            evidence += lines.text
+            subject = "that line" if lines.names_a_line else "what the loader prepares"
+            advice = f"Speed up or cache {subject}, or give the job more cores."
+            phases = frozenset(row for row in rank.phases if tag_names.is_loader(row.name))
         # Threads that compute together spin while one of them waits, which multiplies the loss.
         share = min(share + max(machine.thread_cores_queued, 0), 0.99)
     saving_ns = share * rank.times.steady_mean_ns
     yield Problem(
-        share, evidence + gain(saving_ns, share), advice, saving_ns, Cost(lost_ns, frozenset())
+        share, evidence + gain(saving_ns, share), advice, saving_ns, Cost(lost_ns, phases)
     )
 
 
@@ -60,7 +74,7 @@ def cores(count: float) -> str:
     return "1 core" if f"{count:.1f}" == "1.0" else f"{round(count, 1):g} cores"
 
 
-def _used_by_others(machine: MachineState, neighbours: list[MachineState]) -> float:
+def used_by_others(machine: MachineState, neighbours: list[MachineState]) -> float:
     """Return the least that other programs can have taken of the job's usable cores."""
     others = machine.all_cores_used - sum(map(used_by_job, neighbours))
     is_known = machine.all_cores_used <= machine.all_cores + 1
@@ -80,7 +94,7 @@ def _describe_demand(rank: Rank, machine: MachineState, neighbours: list[Machine
     if len(neighbours) > 1:
         theirs = sum(map(used_by_job, neighbours)) - used_by_job(machine)
         parts.append(f"the host's other ranks use {cores(theirs)}")
-    if (others := _used_by_others(machine, neighbours)) >= 0.1:
+    if (others := used_by_others(machine, neighbours)) >= 0.1:
         parts.append(f"other programs use {cores(others)}")
     text = f" The job may use {cores(machine.usable_cores)}. On average {join(parts)}."
     if machine.throttled_share >= _MIN_THROTTLED_SHARE:
@@ -94,7 +108,7 @@ def _cure(machine: MachineState, neighbours: list[MachineState]) -> str:
     lower = "lower num_workers and OMP_NUM_THREADS until they fit"
     if machine.throttled_share >= _MIN_THROTTLED_SHARE:
         return f"Raise the container's CPU limit, or {lower}."
-    if _used_by_others(machine, neighbours) >= 0.25 * machine.usable_cores:
+    if used_by_others(machine, neighbours) >= 0.25 * machine.usable_cores:
         return "Stop the other programs, or give the job cores of its own, as with taskset."
     if sum(map(used_by_job, neighbours)) >= 0.7 * machine.usable_cores:
         return f"Give the job more cores, or {lower}."

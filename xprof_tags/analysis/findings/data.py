@@ -14,6 +14,7 @@ from xprof_tags.analysis.findings.base import (
     Problem,
     describe_share,
     gain_of,
+    onset,
     phase_of,
     steady_share,
 )
@@ -28,6 +29,8 @@ _MIN_BUSY_SHARE = 0.6
 #: Below this, the training thread may be blocked for other reasons while the loader has the GIL.
 _MIN_GIL_SHARE = 0.4
 _MOST_WORKERS = 32
+#: The part of a core that a waiting worker needs, and the part of a step that is worth advice.
+_NEED_OF_A_WAITING_WORKER, _MIN_GAIN = 0.25, 0.15
 _LOADER_CLASS = re.compile(r"Loader|Iter")
 
 
@@ -58,6 +61,7 @@ def data_bound(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
         if 2 * sum(waits) > row.total_ns:
             continue
         evidence = f'waiting in "{row.name}" takes {describe_share(rank, share)}.'
+        evidence += onset(rank, cost.step_ns) if cost else ""
         worker_row = _slowest_worker_tag(rank)
         slowest, culprit = worker_row or max(subtree, key=lambda other: other.self_ns), None
         if worker_row or not tag_names.is_loader(slowest.name):
@@ -145,17 +149,22 @@ def _advise(
         return f"{speed_up}, or give the loader more workers."
     assert rank.machine is not None
     need = _cores_of_a_worker(rank, rank.machine, workers, share)
+    usable = rank.machine.usable_cores
     # The machine's figures include idle times, such as the start, in which more cores were free.
-    free = min(free, rank.machine.usable_cores - now * need - (1 - share))
-    possible = now + int(free / need + 0.5)
-    if possible <= now or enough <= now:
-        why = f"The job already fills its {cpu.cores(rank.machine.usable_cores)}"
-        return f"{speed_up}." + f" {why}, so more workers would not help." * (possible <= now)
-    if possible < enough:
-        return (
-            f"{speed_up}. Also raise num_workers to {possible}, which is all that the cores allow."
-        )
-    return f"Raise num_workers to {enough}. Or s{speed_up[1:]}."
+    unused = usable - now * need - (1 - share)
+    mostly_waits = need <= _NEED_OF_A_WAITING_WORKER  # It gets a CPU also on a busy machine.
+    count = min(enough, now + int((unused if mostly_waits else min(free, unused)) / need + 0.5))
+    if count <= now or load / count > 1 - _MIN_GAIN:
+        neighbours = [each.machine for each in on_host if each.machine]
+        if count >= enough:
+            return f"{speed_up}."
+        if cpu.used_by_others(rank.machine, neighbours) >= 0.5 and unused >= 0.5:
+            return f"{speed_up}. Other programs leave no core for more workers."
+        return f"{speed_up}. With the job's {cpu.cores(usable)}, more workers would not help."
+    if count < enough:
+        return f"{speed_up}. Also raise num_workers to {count}, which is all that the cores allow."
+    why = " The workers mostly wait, so they may outnumber the cores." * (count > usable)
+    return f"Raise num_workers to {count}.{why} Or s{speed_up[1:]}."
 
 
 def _free_cores(rank: Rank, on_host: list[Rank]) -> float | None:

@@ -18,6 +18,14 @@ _MIN_SHARE = 0.1
 #: A compiler needs a run's first steps to learn which shapes vary.
 _LEARNING_STEPS = 3
 _MAX_STEPS_NAMED, _MAX_FUNCTIONS_NAMED, _REASON_WIDTH = 5, 2, 160
+_FREEZE = (
+    "Call gc.freeze() once the model and the data are loaded, so that collections pass over them. "
+    "If the job does that already, keep fewer small objects, or raise gc.set_threshold()."
+)
+_WITH_MANY_RANKS = (
+    " Each rank's pause holds up all the others, so with many ranks call gc.disable(), and "
+    "gc.collect() on all of them in the same step."
+)
 
 
 def garbage_collection(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
@@ -31,16 +39,18 @@ def garbage_collection(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
         f"Python's garbage collector pauses the job for {duration(int(durations.sum()))} in all. "
         f"{_long_ones(durations[is_long])}, in {_steps(rank, pauses.step[is_long])}."
     )
+    line, advice = rank.lines.in_collections, _FREEZE
+    if line is not None and "gc.collect(" in (line.source or ""):
+        evidence += f" The job asks for them at {citations.cite_line(line)}."
+        advice = (
+            "Drop that call, or make it less often. gc.freeze() after loading makes it quicker."
+        )
+    elif line is not None:
+        evidence += f" Most begin at {citations.cite_line(line)}."
     yield Problem(
         share,
         evidence + gain(saving_ns := share * rank.times.steady_mean_ns, share),
-        "Call gc.freeze() once the model and the data are loaded, so that collections pass over "
-        "them, and drop any gc.collect() from the loop."
-        + (
-            " Each rank's pause holds up all the others, so with many ranks call gc.disable(), and "
-            "gc.collect() on all of them in the same step."
-        )
-        * (len(ranks) > 1),
+        advice + _WITH_MANY_RANKS * (len(ranks) > 1),
         saving_ns,
         Cost(lost_ns, _phases(pauses, durations)),
     )

@@ -22,6 +22,8 @@ _MAY_BE_BETWEEN_ROUNDS = (
     " The time may also lie between two rounds of the loop, such as epochs: with no loader, the "
     "trace can't tell that from a slow step. Call end_step() after the loop."
 )
+_RESTARTED_WORKERS = " In those steps, the loader starts new workers."
+_KEEP_WORKERS = "Keep the workers from epoch to epoch, with persistent_workers=True."
 
 
 class _Series(NamedTuple):
@@ -57,14 +59,18 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
         return
 
     found = sorted(found, key=lambda each: -each.cost_ns)[:2]
-    sentences, suspicions, has_line = [], [], False
+    sentences, suspicions, cure = [], [], ""
     all_causes: list[slow_steps.Growth] = []
     for series in found:
         if series is found[0] or series.cost_ns >= 0.2 * cost_ns:
             causes = slow_steps.what_grew(rank, series.is_stall, is_usual)
             suspicions.append(slow_steps.suspicion_of(causes, others))
             lines = slow_steps.cite_lines(rank, series.is_stall, is_usual)
-            all_causes, has_line = all_causes + causes, has_line or lines.names_a_line
+            if _starts_workers(rank, series, causes):  # A fork also slows the lines that follow it.
+                lines, cure = citations.Citation(_RESTARTED_WORKERS), cure or _KEEP_WORKERS
+            elif lines.names_a_line:
+                cure = cure or citations.CURE_FOR_A_LINE
+            all_causes += causes
             stall_ns = step_ns[series.is_stall].mean()
             sentences.append(
                 f"{_how_often(series, numbers)}, taking {duration(stall_ns)} "
@@ -78,8 +84,8 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
         "The usual causes are logging, checkpoints, garbage collection, recompiling and a loader "
         "that starts or falls behind. Do such work less often, or in the background."
     )
-    if has_line:
-        advice = citations.CURE_FOR_A_LINE
+    if cure:
+        advice = cure
     elif worst.period is not None and untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns:
         advice += _MAY_BE_BETWEEN_ROUNDS
     saving_ns = cost_ns / len(step_ns)
@@ -87,6 +93,12 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
     is_named = np.any([each.is_stall for each in found], axis=0)
     cost = slow_steps.cost_of(rank, extra_ns * is_named, all_causes, others)
     yield Problem(suspicions[0] + share, evidence, advice, saving_ns, cost)
+
+
+def _starts_workers(rank: Rank, series: _Series, causes: list[slow_steps.Growth]) -> bool:
+    starts = rank.starts_processes[rank.times.covered][rank.times.steady]
+    in_loader = any(row and any(map(tag_names.is_loader, row.path)) for row, _ in causes)
+    return in_loader and bool(starts[series.is_stall].mean() >= 0.7)
 
 
 def _split_by_cause(rank: Rank, extra_ns: Ints) -> list[Mask]:

@@ -176,7 +176,9 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
         evidence += f", compared with {duration(worst.their_ns)} on the other ranks"
         evidence += ", which wait for it" if others_wait else ""
         advice = _compare_advice(worst.times.rank)
-    evidence += "." + _cite_lines(worst) + _gain(worst)
+    lines = _cite_lines(worst)
+    evidence += "." + lines.text + _gain(worst)
+    advice = "Look at that line first. " * lines.names_a_line + advice
     unresolved = [each for each in rivals if each.suspicion is worst.suspicion]
     if unresolved and others_wait and worst.suspicion < Suspicion.LOADER and not is_from_kernels:
         other = unresolved[0]
@@ -210,14 +212,12 @@ def _gain(excess: _Excess) -> str:
     return gain(excess.extra_ns, excess.extra_ns / max(excess.times.period_ns, excess.extra_ns))
 
 
-def _cite_lines(excess: _Excess) -> str:
+def _cite_lines(excess: _Excess) -> citations.Citation:
     rank, row = excess.times.rank, excess.times.row(excess.key)
     if row is not None and tag_names.is_loader(row.name):
-        return data.describe_lines(rank, row).text
+        return data.describe_lines(rank, row)
     lines = rank.lines.of(row, is_outside=excess.key[0] is Place.OUTSIDE_STEPS)
-    return citations.where_time_goes(
-        lines, int(excess.times.of(excess.key).sum()), "that time"
-    ).text
+    return citations.where_time_goes(lines, int(excess.times.of(excess.key).sum()), "that time")
 
 
 def _cost(excess: _Excess) -> Cost | None:

@@ -156,6 +156,10 @@ def _measure_rank(
         memory=memory.measure(rows, with_memory) if with_memory else None,
         operators=operators,
         machine=_mean_machine_state(mains),
+        starts_processes=intervals.concatenate(
+            [each.step_values(metrics.STEP_NEW_PROCESSES) for each in mains]
+        )
+        > 0,
         work=work.measure(mains, device or host),
         lines=lines.measure(rows, windows, workers, device),
         collections=pauses.collections(rows, windows),

@@ -86,6 +86,8 @@ class Lines:
     workers: Workers | None = None
     #: Whether there were samples, though maybe too few for any line.
     were_sampled: bool = False
+    #: The line that was running during most of the garbage collections' time, if one was.
+    in_collections: CodeLine | None = None
 
     def of(self, row: Row | None, *, is_outside: bool = False) -> list[LineTime]:
         """The training thread's lines in a tag and its children or, for None, in no tag."""
@@ -178,13 +180,14 @@ def measure(
 ) -> Lines:
     groups: dict[_Key, _Group] = defaultdict(_Group)
     spans: list[_Span] = []
+    collecting: Counter[CodeLine] = Counter()
     first_step = 0
     for placed in windows:
         process = placed.process
         if process.causes is not None and len((samples := process.causes.samples).time) > 1:
             step = intervals.index_of(process.steps.start, process.steps.end, samples.time)
             step = np.where(step < 0, -1, step + first_step)
-            _add_training_thread(groups, rows, placed, step)
+            _add_training_thread(groups, rows, placed, step, collecting)
             own_workers = {
                 each.process.pid: each for each in workers if each.process.main is process
             }
@@ -195,7 +198,14 @@ def measure(
         for entry in entries:
             entry.waits_for_device = _waits_for_device(entry, groups, device)
     entries.sort(key=lambda each: -each.total_ns)
-    return Lines(entries, _describe_workers(spans), were_sampled=bool(groups))
+    return Lines(
+        entries,
+        _describe_workers(spans),
+        bool(groups),
+        _majority(list(collecting), list(collecting.values()))
+        if collecting.total() >= MIN_TAG_SAMPLES
+        else None,
+    )
 
 
 def _untagged_intervals(process: Process) -> dict[bool, tuple[Ints, Ints]]:
@@ -207,7 +217,11 @@ def _untagged_intervals(process: Process) -> dict[bool, tuple[Ints, Ints]]:
 
 
 def _add_training_thread(
-    groups: dict[_Key, _Group], rows: list[Row], placed: Placed, step: Ints
+    groups: dict[_Key, _Group],
+    rows: list[Row],
+    placed: Placed,
+    step: Ints,
+    collecting: Counter[CodeLine],
 ) -> None:
     process = placed.process
     assert process.causes is not None
@@ -217,9 +231,10 @@ def _add_training_thread(
         return
     taken = _Taken.of(samples, indexes, step)
     # A collection pauses whichever line is running, and is no fault of that line.
-    taken.stack[
-        intervals.contain(*intervals.merge(collections.start, collections.end), taken.time)
-    ] = -1
+    is_paused = intervals.contain(*intervals.merge(collections.start, collections.end), taken.time)
+    paused = taken.stack[is_paused & (taken.stack >= 0) & (taken.step >= 0)]
+    collecting.update(samples.stacks[index].line for index in paused.tolist())
+    taken.stack[is_paused] = -1
 
     # A start/end range doesn't say what its thread is doing, and an epoch explains no step.
     is_tag = (process.ranges.thread == process.training_thread) & (process.ranges.is_async == 0)

@@ -15,7 +15,7 @@ from xprof_tags.analysis.measure.pauses import Pauses
 from xprof_tags.analysis.measure.rows import Row, TopEntry
 from xprof_tags.analysis.measure.series import StepSeries
 from xprof_tags.analysis.measure.work import Work
-from xprof_tags.analysis.model import Hang, Ints, MachineState, Place, RunError, Trace
+from xprof_tags.analysis.model import Hang, Ints, MachineState, Mask, Place, RunError, Trace
 
 
 @dataclass(eq=False)
@@ -50,6 +50,8 @@ class Rank:
     operators: list[TopEntry]
     #: The means over the windows that have some of its steps.
     machine: MachineState | None
+    #: In which of the steps it started processes, such as a loader's workers.
+    starts_processes: Mask
     #: By unit.
     work: dict[str, Work]
     lines: Lines

@@ -41,6 +41,8 @@ METRICS = [
     STEP_RUN_QUEUE_WAIT := Metric("run_queue_ns", of_step=True),
     # How long a fixed piece of work took after it.
     STEP_PROBE := Metric("probe_ns", of_step=True),
+    # The processes that it started through `multiprocessing`.
+    STEP_NEW_PROCESSES := Metric("new_processes", of_step=True),
     # The samples in the batches that its loader gave.
     STEP_BATCH_SAMPLES := Metric("batch_samples", of_step=True),
 ]

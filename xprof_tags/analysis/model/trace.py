@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xprof_tags._base import program_name
+from xprof_tags._base.names import EMPTY_FETCH
 from xprof_tags.analysis.model import intervals, metrics
 from xprof_tags.analysis.model.causes import Causes
 from xprof_tags.analysis.model.events import (
@@ -220,6 +221,13 @@ class Process:
         """Return a row of a time and a value for each such mark, in order of time."""
         rows = sorted(mark[1:] for mark in self.own_marks if mark[0] == name)
         return np.array(rows, np.int64).reshape(-1, 2)
+
+    def begins_epoch(self) -> Mask:
+        """Return which steps follow a fetch that found no batch, or start the numbers again."""
+        steps, is_first = self.steps, np.zeros(len(self.steps) + 1, bool)
+        is_first[np.searchsorted(steps.start, self.own_marks_named(EMPTY_FETCH)[:, 0])] = True
+        is_first[1 : len(steps)] |= np.diff(steps.number) <= 0
+        return is_first[:-1]
 
     def update_span(self) -> None:
         for table in (self.windows, self.ranges, self.steps, self.kernels, self.operators):

@@ -9,6 +9,8 @@ from xprof_tags.analysis.model import NONE, Ints, Mask, Process, Steps, interval
 
 #: A framework's profiler has its own clock, so its ranges may stick out of a step by this much.
 CLOCK_SKEW_NS = 50_000
+#: A step that began this much too early is left as it is.
+_MAX_EARLY_SHARE = 0.01
 NEVER = np.iinfo(np.int64).max
 #: A last step has run on if its untagged end is this much longer than any other step's.
 _MIN_OVERRUN_SHARE, _MIN_OVERRUN_NS = 0.25, 1_000_000
@@ -73,7 +75,10 @@ def correct_starts(process: Process) -> None:
         time = marked_at[step] - ago_ns[step]
         is_open = (start[step] <= ranges.start) & (ranges.start < time) & (time < ranges.end)
         is_open &= (ranges.thread == steps.thread[step]) & (ranges.end <= steps.end[step])
-        start[step] = max(start[step], ranges.start[is_open].min(initial=time))
+        true_start = ranges.start[is_open].min(initial=time)
+        # Measurements go by start, and a step that is nearly whole should keep its own.
+        if true_start - start[step] > _MAX_EARLY_SHARE * (steps.end[step] - start[step]):
+            start[step] = true_start
     number = steps.number.copy()
     for step in np.flatnonzero(joins > 0).tolist():
         parts = np.flatnonzero(is_kept[:step])[-joins[step] :]

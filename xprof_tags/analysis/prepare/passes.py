@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from xprof_tags._base.names import EMPTY_FETCH
 from xprof_tags.analysis.model import NONE, Ints, Mask, Names, Process, intervals
 from xprof_tags.analysis.model.text import quoted
 from xprof_tags.analysis.prepare import nesting, selection
@@ -132,10 +131,8 @@ def _find_segments(process: Process, name_count: int) -> tuple[Ints, list[_Kind]
     phase_ns = (ranges.end - ranges.start)[is_phase]
     around = _innermost_name_around(process)
 
-    is_first = np.r_[True, (steps.gap_end[:-1] < steps.start[1:]) | (np.diff(steps.number) <= 0)]
-    is_first[1:] |= np.diff(around) != 0
-    after_epoch = np.searchsorted(steps.start, process.own_marks_named(EMPTY_FETCH)[:, 0])
-    is_first[after_epoch[after_epoch < len(steps)]] = True
+    is_first = np.r_[True, (steps.gap_end[:-1] < steps.start[1:]) | (np.diff(around) != 0)]
+    is_first |= process.begins_epoch()
     for longest in np.argsort(-np.bincount(name, phase_ns))[:_MAX_PHASES_FOLLOWED]:
         is_first |= _edges_of_absence(np.bincount(step[name == longest], minlength=len(steps)) > 0)
     segment_of_step = np.cumsum(is_first) - 1

@@ -1,16 +1,14 @@
-"""Gives a line's source text. Traces get shared, and a string literal may be a secret."""
+"""Gives a line's source text. Traces get shared, and a string or a comment may hold a secret."""
 
 from __future__ import annotations
 
 import os
-import re
 import tokenize
 from collections.abc import Iterator
 from functools import lru_cache
 
 _BLANK = '"..."'
 _LONGEST_FILE, _LONGEST_LINE = 1 << 20, 200
-_QUOTED = re.compile(r"""(?<!\w)[a-zA-Z]{0,2}(["']).*\1""")
 #: A line's number, from 1, and a column.
 Position = tuple[int, int]
 
@@ -34,7 +32,7 @@ def _read(path: str, unchanged_since: float) -> list[str]:
 
 
 def without_strings(source: list[str]) -> list[str]:
-    """The lines, stripped and with their strings blanked. It is empty if they aren't Python."""
+    """The lines, with their strings blanked and no comments. It is empty if they aren't Python."""
     lines = [line.rstrip("\n") for line in source]
     try:
         found = list(_strings(source))
@@ -61,7 +59,7 @@ def _strings(source: list[str]) -> Iterator[tuple[Position, Position, str]]:
                 yield start, token.end, _BLANK
         elif kind == "STRING" and not starts:
             yield token.start, token.end, _BLANK
-        elif kind == "COMMENT" and not starts:  # It may be code that was commented out.
-            yield token.start, token.end, _QUOTED.sub(_BLANK, token.string)
+        elif kind == "COMMENT" and not starts:
+            yield token.start, token.end, ""
         elif kind == "ERRORTOKEN" and token.string in "'\"":
             raise SyntaxError("A string has no end.")

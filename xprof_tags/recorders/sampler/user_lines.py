@@ -29,9 +29,14 @@ Choice = tuple[Place, str | None, Place | None, bool]
 
 class Chooser:
     def __init__(
-        self, own_folders: list[str], frameworks: list[str], batch_functions: list[list[str]]
+        self,
+        own_folders: list[str],
+        frameworks: list[str],
+        batch_functions: list[list[str]],
+        main_file: str = "",
     ) -> None:
         """`frameworks` are the packages' folders. A batch function is a file and a name."""
+        self._main_file = main_file
         self._own_folders = tuple(own_folders)
         self._framework_folders = frameworks
         self._frameworks = set(map(os.path.basename, frameworks))
@@ -93,7 +98,9 @@ class Chooser:
 
     def _find_origin(self, path: str) -> tuple[str, str]:
         """Return a file's package, and its path from there."""
-        if path.startswith(self._own_folders) or _GENERATED_FILE.match(path):
+        if path.startswith(self._own_folders) or (
+            _GENERATED_FILE.match(path) and path != self._main_file
+        ):
             return _GENERATED, path
         if installed := _INSTALLED.match(path):
             return _package_of(installed[1]), installed[1]
