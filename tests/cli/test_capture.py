@@ -120,7 +120,7 @@ def test_captures_can_be_repeated_and_each_report_is_of_one(cli, train):
         code, out, err = cli("capture", FOLDER, *options, *PATIENT)
         assert code == 0, err
         assert f": {count} steps (" in out
-        assert ("time.sleep" in out) == bool(options)
+        assert ("\nfunction " in out) == bool(options)
         assert counts(analysis.load(folder_in(err))) == {"forward": count}
         assert "\x1b" not in err
     assert not finish(job)

@@ -218,8 +218,8 @@ def test_iterations_are_steps_if_no_update_can_be_seen(ranges, said):
     from xprof_tags.integrations.ignite import ProfilerHandler
 
     weight = torch.ones(1, requires_grad=True)
-    update = torch.optim.SGD([weight], 0.1).step
-    engine = Engine(lambda engine, batch: (weight.sum().backward(), update()))
+    unused = torch.optim.SGD([weight], 0.1)
+    engine = Engine(lambda engine, batch: (weight.sum().backward(), unused.zero_grad()))
     ProfilerHandler().attach(engine)
     engine.run(range(3), max_epochs=3)
     steps = [record.step for record in ranges if record.name == "iteration"]

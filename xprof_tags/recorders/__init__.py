@@ -17,7 +17,7 @@ _ORDER = ("framework", "operators", "trace", "cprofile")
 
 def start(settings: Settings, context: RecorderContext) -> Recorder | None:
     """Start the recorders that `settings` ask for, as one. Those that fail are left out."""
-    needs_trace = settings.memory or settings.device_time
+    needs_trace = settings.memory or settings.device_time or context.subscriptions
     if settings.record is None:
         wanted = {"trace"} if needs_trace or not environment.tool_attached() else set()
     else:
@@ -25,8 +25,8 @@ def start(settings: Settings, context: RecorderContext) -> Recorder | None:
         if needs_trace and wanted and "trace" not in wanted:
             log.warn_once(
                 "needs trace",
-                "`memory` and `device_time` are kept in the built-in trace, which `record` leaves "
-                "out. Add trace to `record`.",
+                "`memory`, `device_time` and `on_metrics` need the built-in trace, which `record` "
+                "leaves out. Add trace to `record`.",
             )
     if settings.operators:
         wanted.add("operators")

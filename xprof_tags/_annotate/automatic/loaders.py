@@ -77,8 +77,13 @@ def samples_in(batch: object, loader: Loader) -> int | None:
             first = next(iter(first.values()), None)
         elif isinstance(first, list | tuple) and first:
             first = first[0]
-    shape = getattr(type(first), "shape", None) and getattr(first, "shape", None)
-    if not shape or type(count := shape[0]) is not int or not loader.batch_size:
+    try:
+        shape = getattr(type(first), "shape", None) and getattr(first, "shape", None)
+    except Exception:  # A nested tensor, for one, has no shape.
+        return None
+    if not (isinstance(shape, list | tuple) and shape and loader.batch_size):
+        return None  # In a static Paddle program, `shape` is a method.
+    if type(count := shape[0]) is not int:
         return None
     if count == loader.batch_size or not loader.has_samples_first:
         loader.has_samples_first = count == loader.batch_size

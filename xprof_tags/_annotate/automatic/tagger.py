@@ -175,9 +175,10 @@ class Tagger(Observer):
         self, call: Call, hooks: LoopHooks, tensor: object, method: str, arguments: Sequence[object]
     ) -> None:
         """A copy says nothing of where steps begin, so it is only tagged in one that is running."""
-        is_in_step = WINDOWS.current is not None and WINDOWS.current.step is not None
+        window = WINDOWS.current
+        is_in_step = window is not None and window.step is not None
         is_outermost = self.wrapper_fetch is None and self._evaluation_loop is None
-        is_followed = self._thread is threading.current_thread()
+        is_followed = window is not None and window.training_thread == thread.id
         if (
             is_in_step
             and is_outermost

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 
@@ -36,7 +37,9 @@ class Chooser:
         main_file: str = "",
     ) -> None:
         """`frameworks` are the packages' folders. A batch function is a file and a name."""
-        self._main_file = main_file
+        self._main_file, self._working_folder = main_file, os.curdir
+        with suppress(OSError):  # It has been deleted.
+            self._working_folder = os.getcwd()
         self._own_folders = tuple(own_folders)
         self._framework_folders = frameworks
         self._frameworks = set(map(os.path.basename, frameworks))
@@ -109,7 +112,7 @@ class Chooser:
                 return os.path.basename(folder), os.path.relpath(path, os.path.dirname(folder))
         if path.startswith(standard := os.path.dirname(os.__file__) + "/"):
             return _STANDARD, path.removeprefix(standard)
-        for folder, short in ((os.getcwd(), ""), (os.path.expanduser("~"), "~/")):
+        for folder, short in ((self._working_folder, ""), (os.path.expanduser("~"), "~/")):
             if path.startswith(folder + "/"):
                 return _USER, short + path[len(folder) + 1 :]
         return _USER, path
