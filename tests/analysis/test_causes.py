@@ -332,3 +332,13 @@ def test_a_damaged_line_is_left_out_with_a_warning(damaged):
     assert report["warnings"] == [
         f"{Path('a')}: The report leaves out 1 malformed or unknown event."
     ]
+
+
+def test_a_small_slowdown_neither_hides_stalls_nor_takes_their_line():
+    steps = [
+        [(None, 1, 3 + 2 * (number >= 20)), *[(None, 7, 200)] * (number % 10 == 9)]
+        for number in range(50)
+    ]
+    found = findings(trace("a", steps))
+    assert list(found) == ["stalls", "slowdown"]
+    assert ["train.py:7" in each["evidence"] for each in found.values()] == [True, False]

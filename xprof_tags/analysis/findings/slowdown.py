@@ -47,7 +47,9 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
         change = f"a step takes {duration(slow_ns)}, up from {duration(before_ns)}"
     saving_ns = float((slow_ns - before_ns) * is_slow.mean())
     share = min(saving_ns / rank.times.steady_mean_ns, 1)
-    extra_ns = np.maximum(step_ns - int(before_ns), 0) * is_slow
+    # A stall among the slow steps has a cause of its own.
+    extra_ns = np.maximum(step_ns - rank.times.stall_ns - int(before_ns), 0) * is_slow
+    is_plain = rank.times.stall_ns == 0
     if is_machine:
         yield Problem(
             share,
@@ -67,7 +69,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             f"--steps-after {numbers[first]}:{'' if is_slow[-1] else numbers[end - 1] + 1}."
         )
     evidence = f"{when}, {change}. {slow_steps.describe(causes, suspicion, others)}"
-    evidence += slow_steps.cite_lines(rank, is_slow, is_before).text
+    evidence += slow_steps.cite_lines(rank, is_slow & is_plain, is_before & is_plain).text
     evidence += slow_steps.mention_busy_machine(rank, is_slow) + gain(saving_ns, share)
     cost = slow_steps.cost_of(rank, extra_ns, causes, others)
     yield Problem(suspicion + share, evidence, advice, saving_ns, cost)
