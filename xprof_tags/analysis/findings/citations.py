@@ -22,9 +22,9 @@ class Citation(NamedTuple):
     names_a_line: bool = False
 
 
-def cite(entry: LineTime, *, with_call: bool = True, with_caller: bool = False) -> str:
+def cite(entry: LineTime, *, with_caller: bool = False) -> str:
     """Such as ``data.py:42 in Rows.__getitem__, `x = blur(x)` (in GaussianBlur.forward)``."""
-    text = cite_line(entry.line, entry.call if with_call else None)
+    text = cite_line(entry.line, entry.call)
     return (
         f"{text}, called from {cite_line(entry.caller)}" if with_caller and entry.caller else text
     )

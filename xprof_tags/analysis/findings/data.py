@@ -24,7 +24,7 @@ from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
 from xprof_tags.analysis.model import Activity, MachineState, Place, tag_names
 from xprof_tags.analysis.model.text import duration
 
-#: Workers that are idle for longer than this aren't what the step waits for.
+#: Workers that are busy for a smaller share of the time aren't what the step waits for.
 _MIN_BUSY_SHARE = 0.6
 #: Below this, the training thread may be blocked for other reasons while the loader has the GIL.
 _MIN_GIL_SHARE = 0.4

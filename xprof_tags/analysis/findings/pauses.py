@@ -128,7 +128,7 @@ def _describe(rank: Rank, found: list[Recompile]) -> str:
         if not entry.worker
     ]
     for entry, _ in citations.largest(parts, 2 * _total_ns(found))[:1]:
-        text += f", for the call at {citations.cite(entry, with_call=False)}"
+        text += f", for the call at {citations.cite_line(entry.line)}"
     if last.reason is None:
         return text + "."
     which = "The" if len(found) == 1 else "The last"

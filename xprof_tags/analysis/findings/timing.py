@@ -45,7 +45,7 @@ def untagged_time(rank: Rank) -> Iterator[Problem]:
         yield Problem(
             share,
             f"{describe_share(rank, share)} ({per_step}) is outside all tags.{lines.text}{wait}"
-            + f"{sentence}",
+            + sentence,
             advice,
             saving_ns,
             Cost(times.untagged_ns, frozenset([None])),

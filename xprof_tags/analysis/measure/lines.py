@@ -99,8 +99,8 @@ class Lines:
             ]
         return [each for each in self.entries if _is_within(each.row, row)]
 
-    def of_workers(self, *, is_outside: bool = False) -> list[LineTime]:
-        return [each for each in self.entries if each.worker and each.is_outside == is_outside]
+    def of_workers(self) -> list[LineTime]:
+        return [each for each in self.entries if each.worker and not each.is_outside]
 
 
 def _is_within(row: Row | None, outer: Row) -> bool:
