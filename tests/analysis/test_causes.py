@@ -237,6 +237,16 @@ def test_new_workers_in_each_epoch_are_the_cause_and_not_the_lines_that_they_slo
     )
 
 
+@pytest.mark.parametrize(("start_ms", "expected"), [(30, "stalls"), (200, "data-bound")])
+def test_starting_workers_has_one_cure_however_long_it_takes(start_ms, expected):
+    steps = [[("data", 3, start_ms * (n % 10 == 0) + 1), ("backward", 2, 10)] for n in range(50)]
+    starts = [1 + 11 * number + start_ms * (number // 10) for number in range(0, 50, 10)]
+    forks = [measurement(start, of="step measurement", new_processes=1) for start in starts]
+    found = findings(trace("a", steps, *forks))
+    assert found[expected]["advice"].endswith("with persistent_workers=True.")
+    assert found.keys() <= {expected, "warm-up"}
+
+
 def test_a_job_that_its_own_busy_workers_starve_is_pointed_at_their_line():
     machine = {"worker_cores_used": 1.5, "cores_used": 0.5, "usable_cores": 2, "all_cores_used": 2}
     found = findings(

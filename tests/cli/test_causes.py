@@ -179,8 +179,6 @@ def test_the_copy_to_the_device_is_tagged_and_the_wait_is_named(gpu):
 
 @pytest.mark.torch
 def test_workers_that_start_again_in_each_epoch():
-    findings, _, _ = profile("torch", "epochs")
-    assert (
-        "persistent_workers=True"
-        in next(each for each in findings if each["id"] == "stalls")["advice"]
-    )
+    (first, *_), _, _ = profile("torch", "epochs")
+    assert "the loader starts new workers" in first["evidence"], first
+    assert "persistent_workers=True" in first["advice"]

@@ -31,7 +31,7 @@ def main():
         model = kit.paddle.jit.to_static(net, full_graph=cause == "recompile")
     if cause == "epochs":
         net.register_forward_pre_hook(lambda *args: time.sleep(0.02))
-        loader = kit.loader(10, num_workers=1, worker_init_fn=lambda _: time.sleep(0.06))
+        loader = kit.loader(10, num_workers=1, worker_init_fn=lambda _: time.sleep(0.2))
         for _ in range(5):
             for batch in loader:
                 kit.train(net, optimizer, batch)

@@ -11,7 +11,7 @@ from xprof_tags.analysis.findings.base import (
     Cost,
     Problem,
     describe_share,
-    gain,
+    gain_of,
     onset,
     steady_share,
 )
@@ -19,6 +19,7 @@ from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.model import MachineState, tag_names
 from xprof_tags.analysis.model.text import join, percent
 
+LOOK_FOR_RIVALS = "Look for other programs, or too many workers and threads, on this machine."
 _MIN_SHARE = 0.25
 #: A shorter stretch of waiting may be a passing program.
 _MIN_WAIT_NS = 100e6
@@ -37,7 +38,7 @@ def starved(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
     evidence = f"the training thread waits for a CPU for {describe_share(rank, share)}."
     evidence += onset(rank, lost_ns)
     phases: frozenset[Row | None] = frozenset()
-    advice = "Look for other programs, or too many workers and threads, on this machine."
+    advice = LOOK_FOR_RIVALS
     if machine is not None and machine.usable_cores > 0:
         neighbours = [each.machine for each in on_host if each.machine]
         evidence += _describe_demand(rank, machine, neighbours)
@@ -60,10 +61,8 @@ def starved(rank: Rank, on_host: list[Rank]) -> Iterator[Problem]:
             phases = frozenset(row for row in rank.phases if tag_names.is_loader(row.name))
         # Threads that compute together spin while one of them waits, which multiplies the loss.
         share = min(share + max(machine.thread_cores_queued, 0), 0.99)
-    saving_ns = share * rank.times.steady_mean_ns
-    yield Problem(
-        share, evidence + gain(saving_ns, share), advice, saving_ns, Cost(lost_ns, phases)
-    )
+    saving_ns, sentence = gain_of(rank, share)
+    yield Problem(share, evidence + sentence, advice, saving_ns, Cost(lost_ns, phases))
 
 
 def used_by_job(machine: MachineState) -> float:

@@ -8,7 +8,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from xprof_tags.analysis.findings import citations
-from xprof_tags.analysis.findings.base import Cost, Problem, gain, phase_of, steady_share, step_name
+from xprof_tags.analysis.findings.base import (
+    Cost,
+    Problem,
+    gain,
+    gain_of,
+    phase_of,
+    steady_share,
+    step_name,
+)
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.pauses import Pauses
 from xprof_tags.analysis.model import Ints, Mask, Recompile, intervals
@@ -33,7 +41,7 @@ def garbage_collection(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
     lost_ns = _lost_ns(rank, pauses.step_ns)
     if (share := steady_share(rank, lost_ns)) < _MIN_SHARE:
         return
-    durations = (pauses.end - pauses.start) * _counts(rank, pauses, lost_ns)
+    durations = (pauses.end - pauses.start) * _in_slowed_steps(rank, pauses, lost_ns)
     is_long = durations >= durations.max() / 4
     evidence = (
         f"Python's garbage collector pauses the job for {duration(int(durations.sum()))} in all. "
@@ -47,9 +55,10 @@ def garbage_collection(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
         )
     elif line is not None:
         evidence += f" Most begin at {citations.cite_line(line)}."
+    saving_ns, sentence = gain_of(rank, share)
     yield Problem(
         share,
-        evidence + gain(saving_ns := share * rank.times.steady_mean_ns, share),
+        evidence + sentence,
         advice + _WITH_MANY_RANKS * (len(ranks) > 1),
         saving_ns,
         Cost(lost_ns, _phases(pauses, durations)),
@@ -88,7 +97,7 @@ def recompiles(rank: Rank) -> Iterator[Problem]:
     # Steps that keep recompiling from the start look like a warm-up, but they aren't one.
     if not lost_ns.any() or lost_ns.sum() < _MIN_SHARE / 2 * rank.times.step_ns.sum():
         return
-    counts = _counts(rank, pauses, lost_ns, after_warm_up=False)
+    counts = _in_slowed_steps(rank, pauses, lost_ns, after_warm_up=False)
     by_function: dict[tuple[object, ...], list[Recompile]] = defaultdict(list)
     for each, is_counted in zip(pauses.details, counts.tolist(), strict=True):
         if is_counted and each.function is not None:
@@ -168,7 +177,9 @@ def _lost_ns(rank: Rank, paused_ns: Ints) -> Ints:
     return np.maximum(paused_ns - int(rank.host_slack_ns), 0)
 
 
-def _counts(rank: Rank, pauses: Pauses, lost_ns: Ints, *, after_warm_up: bool = True) -> Mask:
+def _in_slowed_steps(
+    rank: Rank, pauses: Pauses, lost_ns: Ints, *, after_warm_up: bool = True
+) -> Mask:
     """Return which pauses are in a step that they have slowed."""
     is_slowed = lost_ns > 0
     is_slowed[: rank.times.warm_up * after_warm_up] = False

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xprof_tags.analysis.findings import slow_steps
+from xprof_tags.analysis.findings import cpu, slow_steps
 from xprof_tags.analysis.findings.base import Problem, gain, step_name
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.measure.slow_steps import numbers_restart
@@ -55,7 +55,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             share,
             f"{when}, {change}. The training thread waits {duration(extra_wait_ns)} longer for a "
             "CPU." + gain(saving_ns, share),
-            "Look for other programs, or too many workers and threads, on this machine.",
+            cpu.LOOK_FOR_RIVALS,
             saving_ns,
             slow_steps.cost_of(rank, np.minimum(extra_ns, waited_ns), [], []),
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xprof_tags.analysis.findings import citations, slow_steps
+from xprof_tags.analysis.findings import citations, slow_steps, workers
 from xprof_tags.analysis.findings.base import Problem, gain, step_name
 from xprof_tags.analysis.measure import Rank
 from xprof_tags.analysis.measure.slow_steps import first_of_each_burst, numbers_restart, period
@@ -23,7 +23,6 @@ _MAY_BE_BETWEEN_ROUNDS = (
     "trace can't tell that from a slow step. Call end_step() after the loop."
 )
 _RESTARTED_WORKERS = " In those steps, the loader starts new workers."
-_KEEP_WORKERS = "Keep the workers from epoch to epoch, with persistent_workers=True."
 
 
 class _Series(NamedTuple):
@@ -67,7 +66,7 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             suspicions.append(slow_steps.suspicion_of(causes, others))
             lines = slow_steps.cite_lines(rank, series.is_stall, is_usual)
             if _starts_workers(rank, series, causes):  # A fork also slows the lines that follow it.
-                lines, cure = citations.Citation(_RESTARTED_WORKERS), cure or _KEEP_WORKERS
+                lines, cure = citations.Citation(_RESTARTED_WORKERS), cure or workers.KEEP_WORKERS
             elif lines.names_a_line:
                 cure = cure or citations.CURE_FOR_A_LINE
             all_causes += causes
@@ -96,9 +95,10 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
 
 
 def _starts_workers(rank: Rank, series: _Series, causes: list[slow_steps.Growth]) -> bool:
-    starts = rank.starts_processes[rank.times.covered][rank.times.steady]
     in_loader = any(row and any(map(tag_names.is_loader, row.path)) for row, _ in causes)
-    return in_loader and bool(starts[series.is_stall].mean() >= 0.7)
+    return in_loader and bool(
+        workers.share_of_restarts(rank, rank.times.stall_ns * series.is_stall)
+    )
 
 
 def _split_by_cause(rank: Rank, extra_ns: Ints) -> list[Mask]:
