@@ -25,7 +25,9 @@ def test_without_a_gpu_it_is_the_resident_memory():
     net = measured("memory_net_bytes")
     assert all(60 * MB < size < 70 * MB for size in net["allocate"] + [-n for n in net["free"]])
     assert trace_notes() == {"memory": "resident"}
-    assert len(trace_metadata("xprof_tags step measurement")) == 3
+    assert (
+        sum("memory_bytes" in each for each in trace_metadata("xprof_tags step measurement")) == 3
+    )
 
 
 def test_memory_says_so_if_the_trace_is_left_out(said):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 #: The NVTX domain, and the trace category, of the library's own events below.
 DOMAIN = "xprof_tags"
-#: The format of the built-in trace, which is also the newest that this release reads.
-FORMAT = 1
+#: The format of a built-in trace that has all its steps, and of one that has been thinned. That is
+#: the newest which this release reads.
+FORMAT, THINNED_FORMAT = 1, 2
+#: Ends the name of a trace's thinned copy until it is complete.
+UNFINISHED_SUFFIX = ".part"
 WINDOW = "window"
 #: Around the window, under `run`: the range that starts and stops nsys.
 CAPTURE = "capture"
@@ -20,6 +23,12 @@ LINE = "xprof_tags line"  # describes a line of code
 SAMPLES = "xprof_tags samples"  # says which lines were running at some instants
 GC, RECOMPILE = "garbage collection", "recompile"  # ranges in which the job paused
 HANG = "xprof_tags hang"  # says where a process stood when its steps had stopped
+TOTALS = "xprof_tags totals"  # sums up the window so far
+BLOCK = "xprof_tags block"  # ends a stretch of the trace that is kept or dropped as a whole
+THINNED = "xprof_tags thinned"  # says that blocks were dropped, and which are the sample
+OTHER_TAGS = "(other tags)"  # in the totals, stands for the tags beyond their limit
+#: A pattern for the words that make the number after them a counter, as in `Batch 7`.
+COUNTER_WORDS = "batch|step|iter|iteration|epoch|sample|request|frame"
 WORKER = "worker"  # marks a worker process
 EMPTY_FETCH = "empty fetch"  # marks a step whose fetch found the iterable exhausted
 #: Marks that say what automatic tagging learned of a step only after it had begun.

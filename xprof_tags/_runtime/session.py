@@ -305,6 +305,8 @@ class Session:
 
     def close(self) -> None:
         try:
+            if self.recorder is not None:
+                self.recorder.will_close()
             self.follow_step(None)
         finally:
             self._is_open = False

@@ -18,6 +18,7 @@ from xprof_tags._runtime.workers import Plan, WindowSubscriber
 from xprof_tags._settings import registry
 from xprof_tags.recorders.base import RecorderContext
 from xprof_tags.recorders.files import WrittenFiles
+from xprof_tags.recorders.slowest_steps import SlowestSteps
 
 
 class Sessions:
@@ -103,6 +104,8 @@ def _open_for_window(window: Window, lock: threading.RLock) -> Session:
         uses_gpu=partial(device.uses_gpu, emitters.backend),
         stores_source=window.settings.lines,
         subscriptions=window.subscriptions,
+        is_bounded=window.is_bounded,
+        slowest_steps=window.slowest_steps,
     )
     return Session(window.recording_settings, emitters, context, _cuda_profiler_rule(window))
 
@@ -120,6 +123,8 @@ def _open_for_worker(plan: Plan, subscriber: WindowSubscriber, lock: threading.R
         uses_gpu=lambda: False,
         stores_source=False,
         subscriptions=[],
+        is_bounded=plan.is_bounded,
+        slowest_steps=SlowestSteps([subscriber.page]),
         worker_clock=subscriber.make_clock(),
     )
     return Session(subscriber.adapt_to_nsys(plan).settings(), emitters, context, StartRule.NOT_YET)

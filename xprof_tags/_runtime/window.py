@@ -32,11 +32,12 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xprof_tags._base import launch, log, names
+from xprof_tags._base import environment, launch, log, names
 from xprof_tags._base.stack import thread
 from xprof_tags._runtime.backend_choice import BackendChoice
 from xprof_tags._settings.config import Settings
 from xprof_tags.recorders.files import WrittenFiles
+from xprof_tags.recorders.slowest_steps import SlowestSteps
 
 if TYPE_CHECKING:
     from xprof_tags.recorders.live_metrics import Subscription
@@ -110,6 +111,7 @@ class Window:
         self.backend = BackendChoice(settings.backend)
         self.files = WrittenFiles()
         self.subscriptions: list[Subscription] = []
+        self.slowest_steps = SlowestSteps()
         start, stop = settings.start_step, settings.stop_step
         #: Whether it was made from the environment, because no Profiler had made one.
         self.is_default = False
@@ -148,6 +150,17 @@ class Window:
     def recording_settings(self) -> Settings:
         """The settings, with the folder and the recorders of a capture that is under way."""
         return self._capture_settings or self.settings
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its trace is thinned once it is large: nobody has chosen the window's end.
+
+        Beside a tool's or a framework's record, which has every step, the trace has to match it.
+        """
+        settings = self.settings
+        is_chosen = settings.stop_step is not None or settings.start_step == "manual"
+        is_alone = not environment.tool_attached() and "framework" not in (settings.record or ())
+        return is_alone and not is_chosen and self.capture is None
 
     def outline(self) -> tuple[object, ...]:
         """All that a step's start may change, apart from the step, and that others depend on."""

@@ -19,6 +19,7 @@ from xprof_tags._base import environment, log, run_journal
 from xprof_tags._runtime.window import Window
 from xprof_tags._settings import registry
 from xprof_tags._settings.config import Settings
+from xprof_tags.recorders import slowest_steps
 
 PAGE_VARIABLE = "_XPROF_TAGS_PARENT"
 
@@ -28,7 +29,7 @@ _HAS_PROFILER = 1  # whether the parent has ever had a profiler that was on
 _HAS_STEPS = 2  # whether the parent has reported a step
 _HAS_WARNED = 3  # whether a worker has warned that nsys drops forked workers
 _CLOSED_AT = slice(8, 16)  # when the window last closed
-_PLAN = 16  # a line of JSON, with the fields of a `Plan`
+_PLAN = slowest_steps.AREA.stop  # a line of JSON, with the fields of a `Plan`
 _SIZE = 32768
 
 Page = mmap.mmap | bytes
@@ -44,12 +45,14 @@ class Plan(NamedTuple):
     #: It goes into the names of the worker's files, so that `Profiler.files` finds them.
     owner: str
     run: dict[str, object]
+    is_bounded: bool
 
     @classmethod
     def of(cls, window: Window) -> Plan:
         settings, rank = window.recording_settings, window.backend.rank()
         owner, run = window.files.owner, window.describe_run()
-        return cls(settings.record, settings.output_dir, settings.auto_color, rank, owner, run)
+        record, folder, is_bounded = settings.record, settings.output_dir, window.is_bounded
+        return cls(record, folder, settings.auto_color, rank, owner, run, is_bounded)
 
     def settings(self) -> Settings:
         return Settings(record=self.record, output_dir=self.output_dir, auto_color=self.auto_color)
@@ -75,6 +78,8 @@ class WindowPublisher:
         if self._published is None:
             self._add_page_for_spawned_workers()
         self._published = current
+        if window is not None:
+            window.slowest_steps.pages = self._pages
         was_open, opening, plan = bool(self.page[_OPENING]), 0, b""
         # Workers fetch their first batches before the first step, so a window that is ready counts.
         if window is not None and window.is_open_or_ready():

@@ -18,7 +18,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 def read_report(paths: Paths, steps: str | None, step_tag: str | None) -> measure.Report:
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     selection = StepSelection(None if steps is None else parse_span(steps), step_tag)
-    trace = read.read(os.fspath(path) for path in paths)
+    trace = read.read([os.fspath(path) for path in paths], may_skim=not any(selection))
     prepare.prepare(trace, selection)
     return measure.measure(trace)
 

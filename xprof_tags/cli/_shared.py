@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TextIO
 
 from xprof_tags.analysis import prepare, read
@@ -14,6 +15,7 @@ from xprof_tags.analysis.measure import Report, measure
 from xprof_tags.analysis.model import Trace
 from xprof_tags.analysis.model.text import pluralize, visible
 from xprof_tags.analysis.prepare.selection import Span, StepSelection, parse_span
+from xprof_tags.analysis.read.files import ProgressCallback
 from xprof_tags.analysis.render import output, output_file
 
 _MAX_WARNINGS = 10
@@ -63,17 +65,16 @@ def print_warnings(warnings: list[str]) -> None:
         say(f"The JSON has {hidden}.")
 
 
-def read_report(paths: list[str], selection: StepSelection, *, latest: bool = False) -> Report:
-    trace = (
-        _read_with_progress(paths, latest)
-        if sys.stderr.isatty()
-        else read.read(paths, latest=latest)
-    )
+def read_report(
+    paths: list[str], selection: StepSelection, *, latest: bool = False, may_skim: bool = False
+) -> Report:
+    read_files = partial(read.read, paths, latest=latest, may_skim=may_skim and not any(selection))
+    trace = _with_progress(read_files) if sys.stderr.isatty() else read_files()
     prepare.prepare(trace, selection)
     return measure(trace)
 
 
-def _read_with_progress(paths: list[str], latest: bool) -> Trace:
+def _with_progress(read_files: Callable[[ProgressCallback], Trace]) -> Trace:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
@@ -88,7 +89,7 @@ def _read_with_progress(paths: list[str], latest: bool) -> Trace:
             bar.start()
 
     try:
-        return read.read(paths, on_progress, latest=latest)
+        return read_files(on_progress)
     finally:
         if bar.live.is_started:
             bar.stop()
@@ -112,7 +113,7 @@ def write_output(
 
 def show(folder: str) -> Report:
     """Print the default report on a folder of traces, and return it."""
-    report = read_report([folder], StepSelection())
+    report = read_report([folder], StepSelection(), may_skim=True)
     print_warnings(report.warnings)
     output.render(report, "table", sys.stdout)
     return report

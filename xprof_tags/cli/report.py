@@ -18,9 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     _shared.check_output(arguments)
     selection = StepSelection(arguments.steps, arguments.step_tag)
-    report = _shared.read_report(arguments.paths, selection, latest=arguments.latest)
-    _shared.print_warnings(report.warnings)
     output_format = _shared.output_format(arguments)
+    report = _shared.read_report(
+        arguments.paths, selection, latest=arguments.latest, may_skim=output_format != "perfetto"
+    )
+    _shared.print_warnings(report.warnings)
     render = partial(output.render, report, output_format, show_all=arguments.all)
     _shared.write_output(arguments, report.trace.seen_files, render)
     return 0

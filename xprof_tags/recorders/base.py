@@ -11,6 +11,7 @@ from xprof_tags._base import launch, log, names
 from xprof_tags._base.names import Tag
 from xprof_tags.backend import Backend, _reason
 from xprof_tags.recorders.files import WrittenFiles, host
+from xprof_tags.recorders.slowest_steps import SlowestSteps
 
 if TYPE_CHECKING:
     from xprof_tags.recorders.live_metrics import Subscription
@@ -35,6 +36,9 @@ class RecorderContext(NamedTuple):
     stores_source: bool
     #: The callbacks of `on_metrics`. More may be added while the window is open.
     subscriptions: list[Subscription]
+    #: Whether the built-in trace may drop steps, in order to stay small.
+    is_bounded: bool
+    slowest_steps: SlowestSteps
     #: In a worker, a clock that stops when the parent's window closes. Otherwise None.
     worker_clock: Callable[[], int] | None = None
 
@@ -70,6 +74,9 @@ class Recorder:
     `step` is the step in a `profile_tag`'s name, and None for any other range.
     """
 
+    #: Among several recorders, the index of its own token in a range's list of them.
+    position: int | None = None
+
     def begin(self, tag: Tag, step: int | None) -> Any:
         """A range begins on this thread. Returns a token, which is passed to `end`."""
 
@@ -94,8 +101,14 @@ class Recorder:
     def end_step(self) -> None:
         pass
 
+    def will_close(self) -> None:
+        """If a step is running, it ends only because the window does."""
+
     def count(self, unit: str | None, amount: float) -> None:
-        """Add to the running step's work. With no unit, it is a loader's batch of samples."""
+        """Add to the running step's work. With no unit, it is a loader's batch of samples.
+
+        NaN samples say that their number in this step can't be known.
+        """
 
     def set_backend(self, backend: Backend) -> None:
         """`auto` has found a framework since the window opened."""
@@ -121,6 +134,8 @@ class Combined(Recorder):
 
     def __init__(self, recorders: Sequence[Recorder]) -> None:
         self._recorders = recorders
+        for position, recorder in enumerate(recorders):
+            recorder.position = position
 
     def begin(self, tag: Tag, step: int | None) -> list[Any]:
         return [recorder.begin(tag, step) for recorder in self._recorders]
@@ -151,6 +166,10 @@ class Combined(Recorder):
     def end_step(self) -> None:
         for recorder in reversed(self._recorders):
             recorder.end_step()
+
+    def will_close(self) -> None:
+        for recorder in self._recorders:
+            recorder.will_close()
 
     def count(self, unit: str | None, amount: float) -> None:
         for recorder in self._recorders:

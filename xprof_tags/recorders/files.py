@@ -8,6 +8,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from xprof_tags._base.names import UNFINISHED_SUFFIX
+
+TIME_FORMAT = "%Y%m%d-%H%M%S"
+
 
 class WrittenFiles:
     """The files of one profiler. Its workers are other processes, so theirs are found by name."""
@@ -22,10 +26,16 @@ class WrittenFiles:
     def paths(self) -> list[str]:
         found = [path for path in self._own if os.path.exists(path)]
         for folder in dict.fromkeys(map(os.path.dirname, found)):
-            with suppress(OSError):
-                of_workers = (name for name in os.listdir(folder) if f"-{self.owner}-" in name)
-                found += [os.path.join(folder, name) for name in sorted(of_workers)]
-        return found
+            found += of_workers(folder, self.owner)
+        return [path for path in found if not path.endswith(UNFINISHED_SUFFIX)]
+
+
+def of_workers(folder: str, owner: str) -> list[str]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return []
+    return [os.path.join(folder, name) for name in names if f"-{owner}-" in name]
 
 
 def host() -> str:
@@ -36,7 +46,7 @@ def host() -> str:
 
 def stem(rank: int, *, worker_of: str | None = None) -> str:
     role = f"rank{rank}-worker-{worker_of}" if worker_of else f"rank{rank}"
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{role}-{safe(host())}-{os.getpid()}"
+    return f"{time.strftime(TIME_FORMAT)}-{role}-{safe(host())}-{os.getpid()}"
 
 
 def safe(text: str) -> str:

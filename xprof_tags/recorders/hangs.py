@@ -6,14 +6,15 @@ dump of `faulthandler` can crash a process.
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from types import FrameType
+from typing import NamedTuple
 
 from xprof_tags._base import launch, log, names, stack
+from xprof_tags._base.names import Tag
 from xprof_tags.recorders import trace_lines
 from xprof_tags.recorders.base import RecorderContext
 from xprof_tags.recorders.known_code import describe_code
@@ -25,21 +26,33 @@ _MIN_RATIO_TO_LONGEST = 3
 _MOST_THREADS, _MOST_FRAMES = 32, 64
 
 
+class _Place(NamedTuple):
+    """The step that is running, or else the last one, and its thread."""
+
+    step: int
+    is_running: bool
+    native_id: int
+    ident: int
+
+
 class HangWatch:
     """The training thread tells it of each step."""
 
-    def __init__(self, file: int, context: RecorderContext) -> None:
-        self._context = context
-        self._file = os.dup(file)  # The trace may close its own, whose number is then used again.
+    def __init__(
+        self,
+        context: RecorderContext,
+        open_ranges: Callable[[int], list[tuple[Tag, int]]],
+        write: Callable[[str], None],
+    ) -> None:
+        self._context, self._open_ranges, self._write = context, open_ranges, write
         self._began_at = self._last_end = time.monotonic()
         self._count, self._longest_s = 0, 0.0
-        #: The step that is running or else the last one, whether it is running, and its thread.
-        self._step: tuple[int, bool, int, int] | None = None
+        self._place: _Place | None = None
         self._is_over = threading.Event()
         threading.Thread(target=self._watch, name="xprof_tags hang watch", daemon=True).start()
 
     def begin_step(self, number: int) -> None:
-        self._step = number, True, stack.thread.id, threading.get_ident()
+        self._place = _Place(number, True, stack.thread.id, threading.get_ident())
 
     def end_step(self) -> None:
         now = time.monotonic()
@@ -48,15 +61,11 @@ class HangWatch:
         else:
             self._began_at = now
         self._count, self._last_end = self._count + 1, now
-        if self._step is not None:
-            self._step = self._step[0], False, *self._step[2:]
+        if (place := self._place) is not None:
+            self._place = _Place(place.step, False, place.native_id, place.ident)
 
     def stop(self) -> None:
         self._is_over.set()
-
-    def forget_after_fork(self) -> None:
-        if not self._is_over.is_set():
-            os.close(self._file)
 
     def _watch(self) -> None:
         reported_at = None
@@ -67,32 +76,30 @@ class HangWatch:
                     self._report()
         except Exception as error:
             log.warn_once("hang watch", f"Hangs can't be watched for ({log.cause(error)}).")
-        finally:
-            self._is_over.set()
-            os.close(self._file)
 
     def _is_stuck(self) -> bool:
-        if self._step is None or (not self._step[1] and _is_interactive()):
+        if self._place is None or (not self._place.is_running and _is_interactive()):
             return False
         mean_s = (self._last_end - self._began_at) / max(self._count - 1, 1)
         limit_s = max(MIN_WAIT_S, _MIN_STEPS * mean_s, _MIN_RATIO_TO_LONGEST * self._longest_s)
         return time.monotonic() - self._last_end >= limit_s
 
     def _report(self) -> None:
-        assert self._step is not None
-        number, is_running, thread_id, ident = self._step
+        assert self._place is not None
+        number, is_running, thread_id, ident = self._place
         now, waited_s = time.perf_counter_ns(), time.monotonic() - self._last_end
         facts = {
             "at_ns": now,
             "waited_ns": round(waited_s * 1e9),
             "step": number,
             "in_step": is_running,
-            "tags": _open_tags(thread_id, now),
+            "tags": [
+                {"name": tag.name, "open_ns": now - start}
+                for tag, start in self._open_ranges(thread_id)
+            ],
             **_describe_threads(ident, self._context),
         }
-        line = trace_lines.event_line("M", names.HANG, os.getpid(), thread_id, args=facts)
-        with suppress(OSError):  # The trace says so itself if the disk is full.
-            os.write(self._file, line.encode())
+        self._write(trace_lines.metadata_line(names.HANG, facts, thread_id))
         log.warn_once(
             "hang",
             f"No step has ended for {waited_s:.0f} s, {'in' if is_running else 'after'} step "
@@ -103,18 +110,6 @@ class HangWatch:
 
 def _is_interactive() -> bool:
     return hasattr(sys, "ps1") or "ipykernel" in sys.modules
-
-
-def _open_tags(thread_id: int, now: int) -> list[dict[str, object]]:
-    tags = []
-    for _, tag, _, _, token in list(stack.all_stacks.get(thread_id, ())):
-        if tag is not None:
-            # The token is this trace's start, alone or first among others.
-            while isinstance(token, list | tuple) and token:
-                token = next((each for each in token if each is not None), None)
-            open_ns = now - token if type(token) is int and 0 < token <= now else None
-            tags.append({"name": tag.name, "open_ns": open_ns})
-    return tags
 
 
 def _describe_threads(training_ident: int, context: RecorderContext) -> dict[str, object]:

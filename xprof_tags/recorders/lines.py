@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import linecache
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from xprof_tags.backend import Backend, Unavailable
 from xprof_tags.recorders.base import RecorderContext
 from xprof_tags.recorders.known_code import describe_code
 from xprof_tags.recorders.machine import child_pids
+from xprof_tags.recorders.trace_file import LASTING, LateLine
 from xprof_tags.recorders.watchers import Watcher
 
 _FOLDER = os.path.dirname(__file__)
@@ -27,6 +29,7 @@ _PROGRAM = (
 )
 #: Nothing else is passed on, so that no tool injects itself into the sampler.
 _VARIABLES = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX")
+_START_OF_SAMPLES = re.compile(r'"args":\{"start_ns":(\d+)')
 _LONGEST_MESSAGE = 1 << 16
 _LONGEST_WAIT_S, _IDLE_S = 0.25, 20
 
@@ -72,7 +75,7 @@ class LineWatcher(Watcher):
         with suppress(OSError):  # If the sampler has ended, the next `take` says why.
             self._socket.sendmsg([json.dumps(message).encode()], control, socket.MSG_NOSIGNAL)
 
-    def take(self) -> list[str]:
+    def take(self) -> list[LateLine]:
         self._pass_on_new_workers()
         return self._receive()
 
@@ -83,14 +86,14 @@ class LineWatcher(Watcher):
             with suppress(OSError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
                 self._send({"worker": pid}, memory.fileno())
 
-    def take_last(self) -> list[str]:
+    def take_last(self) -> list[LateLine]:
         self._send({})
         lines = self._wait_until_ready()
         if not self._awaited:
             _idle.append((self._socket.detach(), time.monotonic()))
         return lines
 
-    def _wait_until_ready(self) -> list[str]:
+    def _wait_until_ready(self) -> list[LateLine]:
         self._awaited += 1
         self._socket.settimeout(_LONGEST_WAIT_S)
         try:
@@ -98,8 +101,8 @@ class LineWatcher(Watcher):
         finally:
             self._socket.setblocking(False)
 
-    def _receive(self, *, until_ready: bool = False) -> list[str]:
-        lines: list[str] = []
+    def _receive(self, *, until_ready: bool = False) -> list[LateLine]:
+        lines: list[LateLine] = []
         while self._awaited or not until_ready:
             try:
                 message = self._socket.recv(_LONGEST_MESSAGE).decode()
@@ -111,8 +114,10 @@ class LineWatcher(Watcher):
                 self._awaited -= 1
             elif message.startswith('{"failure"'):
                 raise Unavailable(json.loads(message)["failure"])
+            elif samples := _START_OF_SAMPLES.search(message):
+                lines.append((int(samples[1]), message + ",\n"))
             elif message:
-                lines.append(_with_notebook_source(message) + ",\n")
+                lines.append((LASTING, _with_notebook_source(message) + ",\n"))
             elif lines:
                 break
             else:

@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, deque
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable
 
-from xprof_tags._base import log
-from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
+from xprof_tags._base import log, names
+from xprof_tags.recorders.step_sorter import Listener, Step
 
-_MOST_TAGS, _MOST_RANGES, _MOST_WAITING_STEPS = 64, 100_000, 1000
-_COUNTER = re.compile(r"\b\d+\b")
+_MOST_TAGS = 64
+#: A key has to be final in the first call, so any number that stands alone is taken for a counter.
+_NUMBER = re.compile(r"\b\d+\b")
 #: What MLflow refuses in a metric's name.
 _UNSAFE = re.compile(r"[^\w .-]")
-
-
-class _Step(NamedTuple):
-    number: int
-    start: int
-    total_ns: int
-    #: The name, the start and the time of each outermost range.
-    phases: list[tuple[str, int, int]]
-    work: Mapping[str, float]
 
 
 class Subscription:
@@ -40,11 +31,13 @@ class Subscription:
         self._phase_ns: Counter[str] = Counter()
         self._work: dict[str, float] = {}
 
-    def add(self, step: _Step) -> None:
+    def add(self, step: Step, *, with_phases: bool) -> None:
         self._count, self._total_ns = self._count + 1, self._total_ns + step.total_ns
-        for name, _, phase_ns in step.phases:
-            self._phase_ns[_UNSAFE.sub("_", _COUNTER.sub("N", name))] += phase_ns
-        for unit, amount in step.work.items():
+        for path, (_, phase_ns) in step.tags.sums.items() if with_phases else ():
+            if len(path) == 1:
+                self._phase_ns[_UNSAFE.sub("_", _NUMBER.sub("N", path[0]))] += phase_ns
+        batches = {"samples": step.batch_samples} if step.batch_samples > 0 else {}
+        for unit, amount in (batches | step.work).items():
             self._work[unit] = self._work.get(unit, 0) + amount
         if self._count >= self._every:
             figures = self._figures(step.number)
@@ -71,60 +64,29 @@ class Subscription:
         return figures
 
 
-class LiveMetrics:
+class LiveMetrics(Listener):
     """Follows one window. A step that is timed on the device is passed on once that time is in."""
 
-    def __init__(self, subscriptions: list[Subscription]) -> None:
-        self.subscriptions = subscriptions
-        self._ranges: list[Any] = []
-        self._waiting: deque[_Step] = deque(maxlen=_MOST_WAITING_STEPS)
-        #: By the start of the range, or of the step.
-        self._range_device_ns: dict[int, int] = {}
-        self._step_device_ns: dict[int, int] = {}
+    def __init__(self, subscriptions: list[Subscription], clock: Callable[[], str | None]) -> None:
+        """`clock` gives `host` or `device`, or None if the phases' host times would mislead."""
+        self._subscriptions, self._clock = subscriptions, clock
+        self._ready: list[tuple[Step, bool]] = []
 
-    def add_ranges(self, values: list[Any]) -> None:
-        if len(self._ranges) > _MOST_RANGES * VALUES_PER_RANGE:
-            self._ranges.clear()  # There are no steps.
-        self._ranges += values
+    def add_step(self, step: Step) -> None:
+        if self._subscriptions and (clock := self._clock()) != "device":
+            self._add(step, with_phases=clock is not None)
 
-    def add_device_time(self, start: int, device_ns: int, *, of_step: bool) -> None:
-        times = self._step_device_ns if of_step else self._range_device_ns
-        if len(times) > _MOST_RANGES:
-            times.clear()
-        times[start] = device_ns
+    def add_device_step(self, step: Step) -> None:
+        if self._subscriptions:
+            self._add(step, with_phases=True)
 
-    def end_step(
-        self, step: tuple[int, int, int], end: int, work: Mapping[str, float], clock: str | None
-    ) -> None:
-        """`clock` is `host` or `device`, or None if the phases' host times would mislead."""
-        number, thread_id, start = step
-        phases = self._take_phases(thread_id, start, end)
-        self._waiting.append(_Step(number, start, end - start, phases if clock else [], work))
-        latest_timed = max(self._step_device_ns, default=-1)
-        while self._waiting and (clock != "device" or self._waiting[0].start <= latest_timed):
-            oldest = self._waiting.popleft()
-            if ready := self._on_device(oldest) if clock == "device" else oldest:
-                for subscription in self.subscriptions[:]:
-                    subscription.add(ready)
+    def _add(self, step: Step, *, with_phases: bool) -> None:
+        if names.JOINS not in step.marks:  # Its first part has been counted as a step.
+            self._ready.append((step, with_phases))
 
-    def _take_phases(self, thread_id: int, start: int, end: int) -> list[tuple[str, int, int]]:
-        """The ranges are in the order of their ends, so a parent follows its children."""
-        values, self._ranges, phases = self._ranges, [], []
-        for index in reversed(range(0, len(values), VALUES_PER_RANGE)):
-            tag, _, its_thread, began, ended = values[index : index + VALUES_PER_RANGE]
-            if its_thread == thread_id and start <= began and ended <= end:
-                phases.append((tag.name, began, ended - began))
-                end = began
-        return phases[::-1]
-
-    def _on_device(self, step: _Step) -> _Step | None:
-        """None if a part of it wasn't timed."""
-        times = [self._range_device_ns.pop(start, None) for _, start, _ in step.phases]
-        total_ns = self._step_device_ns.pop(step.start, None)
-        if total_ns is None or None in times:
-            return None
-        phases = [
-            (name, start, each or 0)
-            for (name, start, _), each in zip(step.phases, times, strict=True)
-        ]
-        return step._replace(total_ns=total_ns, phases=phases)
+    def call_back(self) -> None:
+        """Call it between two steps, so that the callbacks' time is in neither."""
+        ready, self._ready = self._ready, []
+        for step, with_phases in ready:
+            for subscription in self._subscriptions[:]:
+                subscription.add(step, with_phases=with_phases)

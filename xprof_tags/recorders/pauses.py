@@ -14,6 +14,7 @@ from xprof_tags._base import names
 from xprof_tags.backend import Backend, CompilerWatch
 from xprof_tags.recorders import trace_lines
 from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.trace_file import LateLine
 from xprof_tags.recorders.watchers import Watcher
 
 #: Python collects its youngest objects many times in a step, and each time only briefly.
@@ -21,9 +22,10 @@ _SHORTEST_COLLECTION_NS = 100_000
 _MOST_UNREAD_TIMES = 200_000
 
 
-def _range_line(name: str, thread_id: int, start: int, duration: int, **args: object) -> str:
+def _range_line(name: str, thread_id: int, start: int, duration: int, **args: object) -> LateLine:
     times = {"ts": start / 1000, "dur": duration / 1000, **({"args": args} if args else {})}
-    return trace_lines.event_line("X", name, os.getpid(), thread_id, cat=names.DOMAIN, **times)
+    line = trace_lines.event_line("X", name, os.getpid(), thread_id, cat=names.DOMAIN, **times)
+    return start, line
 
 
 class CollectionWatcher(Watcher):
@@ -38,7 +40,7 @@ class CollectionWatcher(Watcher):
         self._callback = _callback_without_python(self._times)
         gc.callbacks.append(self._callback)
 
-    def take(self) -> list[str]:
+    def take(self) -> list[LateLine]:
         lines, times = [], self._times
         while len(times) > 1:
             start = times.popleft()
@@ -77,7 +79,7 @@ class CompilerWatcher(Watcher):
     def set_backend(self, backend: Backend) -> None:
         self._watch = self._watch or backend.watch_compiler()
 
-    def take(self) -> list[str]:
+    def take(self) -> list[LateLine]:
         offset = time.time_ns() - time.perf_counter_ns()
         return [
             _range_line(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import operator
+import os
 from collections.abc import Iterable, Mapping
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
 from xprof_tags._base.names import Tag
+from xprof_tags._base.stack import thread
 
 #: Ended ranges are buffered in one flat list, as a tag, a step, a thread id, a start and an end
 #: for each. That makes no object per range for the garbage collector to visit.
@@ -58,6 +60,10 @@ def color_args(tag: Tag) -> str:
 def event_line(phase: str, name: str, pid: int, tid: int, **fields: object) -> str:
     event = {"ph": phase, "name": name, "pid": pid, "tid": tid, **fields}
     return json.dumps(event, separators=(",", ":")) + ",\n"
+
+
+def metadata_line(name: str, args: object, tid: int | None = None) -> str:
+    return event_line("M", name, os.getpid(), tid or thread.id, args=args)
 
 
 def measurement_line(name: str, pid: int, tid: int, start: int, values: Mapping[str, int]) -> str:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from xprof_tags._base import log
 from xprof_tags.backend import Backend, _reason
 from xprof_tags.recorders.base import RecorderContext
+from xprof_tags.recorders.trace_file import LateLine
 
 _TAKE_EVERY_NS = 100_000_000
 
@@ -28,11 +29,11 @@ class Watcher:
     def follow_this_thread(self) -> None:
         """This thread has become the one that runs the steps."""
 
-    def take(self) -> list[str]:
+    def take(self) -> list[LateLine]:
         """Return the lines for what has happened since the last call."""
         return []
 
-    def take_last(self) -> list[str]:
+    def take_last(self) -> list[LateLine]:
         """As `take`, when the window closes."""
         return self.take()
 
@@ -58,13 +59,13 @@ class Watchers:
     def follow_this_thread(self) -> None:
         self._ask_each(lambda watcher: watcher.follow_this_thread())
 
-    def take_if_due(self) -> list[str]:
+    def take_if_due(self) -> list[LateLine]:
         if (now := time.perf_counter_ns()) < self._next_take_at:
             return []
         self._next_take_at = now + _TAKE_EVERY_NS
         return self._ask_each(lambda watcher: watcher.take())
 
-    def close(self) -> list[str]:
+    def close(self) -> list[LateLine]:
         try:
             return self._ask_each(lambda watcher: watcher.take_last())
         finally:
@@ -75,8 +76,8 @@ class Watchers:
             with suppress(Exception):
                 self._watchers.pop().release()
 
-    def _ask_each(self, ask: Callable[[Watcher], list[str] | None]) -> list[str]:
-        lines: list[str] = []
+    def _ask_each(self, ask: Callable[[Watcher], list[LateLine] | None]) -> list[LateLine]:
+        lines: list[LateLine] = []
         for watcher in list(self._watchers):
             try:
                 lines += ask(watcher) or ()

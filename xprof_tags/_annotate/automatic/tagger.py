@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -290,12 +291,12 @@ class Tagger(Observer):
             self._finder.found_no_batch(call.batches)
 
     def _count_samples(self, batches: Pass, batch: object) -> None:
-        """With two loaders in a step, it isn't known which has the samples. The first counts."""
+        """With two loaders in a step, it isn't known which has the samples, so none count."""
         session = WINDOWS.paths.session
-        if session is None or batches.evaluates or not self._finder.is_first_loader(batches):
+        if session is None or batches.evaluates:
             return
-        if samples := loaders.samples_in(batch, batches.loader):
-            session.count(None, samples)
+        is_first = self._finder.is_first_loader(batches)
+        session.count(None, (is_first and loaders.samples_in(batch, batches.loader)) or math.nan)
 
     def _can_only_count(self) -> bool:
         finder = self._finder

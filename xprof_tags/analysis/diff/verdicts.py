@@ -138,7 +138,9 @@ class Judge:
         verdict = self._judge(times, change, self._rules.tag_error_rate, machine_ns)
 
         # Which step another thread's calls fall in is chance, so each call must have changed.
-        calls_ns = (old.median_ns, new.median_ns) if old and new and on_other_thread else times
+        calls_ns = times
+        if old and new and on_other_thread:
+            calls_ns = old.median_ns or 0, new.median_ns or 0
         # Other work on a machine spares the quickest steps.
         floors_ns = float(np.quantile(before.ns, 0.1)), float(np.quantile(after.ns, 0.1))
         is_clear = self._is_large(calls_ns, 1) and (

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from xprof_tags.analysis.measure import Rank, Row
-from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS, numbers_restart
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
 from xprof_tags.analysis.model import Ints
-from xprof_tags.analysis.model.text import duration, ordinal, percent
+from xprof_tags.analysis.model.text import duration, percent
 
 
 class Cost(NamedTuple):
@@ -73,20 +71,12 @@ def gain_of(rank: Rank, share: float) -> tuple[float | None, str]:
     return saving_ns, gain(saving_ns, share)
 
 
-def step_name(numbers: Ints, index: int) -> str:
-    """Return a step's number, and its epoch if the numbers start again in each."""
-    if not numbers_restart(numbers):
-        return str(numbers[index])
-    epoch = 1 + int((np.diff(numbers[: index + 1]) <= 0).sum())
-    return f"{numbers[index]} of the {ordinal(epoch)} epoch"
-
-
 def onset(rank: Rank, lost_ns: Ints) -> str:
-    """Return a sentence to append, if this loss is what makes the steps slower from one on."""
+    """If the steps get slower at some point, and this loss grows there, return a sentence on it."""
     times = rank.times
     if (stretch := times.slow_stretch) is None:
         return ""
-    lost_ns, numbers = lost_ns[times.steady], times.numbers[times.steady]
+    lost_ns = lost_ns[times.steady]
     if lost_ns[slice(*stretch)].mean() < 2 * lost_ns[: stretch[0]].mean():
         return ""
-    return f" That begins at step {step_name(numbers, stretch[0])}."
+    return f" That begins at {times.name_of_onset(times.warm_up + stretch[0])}."

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xprof_tags.analysis.measure import LineTime, Rank
+from xprof_tags.analysis.measure.report import SlowStep
 from xprof_tags.analysis.model import CodeLine
-from xprof_tags.analysis.model.text import cut_end, duration
+from xprof_tags.analysis.model.text import cut_end, duration, quoted
 
 CURE_FOR_A_LINE = "Speed up that line, run it less often, or move it to the background."
 _SOURCE_WIDTH = 60
@@ -34,6 +35,13 @@ def cite_line(line: CodeLine, call: str | None = None) -> str:
     text = line.place + ("" if line.function.startswith("<") else f" in {line.function}")
     text += f", `{cut_end(line.source, _SOURCE_WIDTH)}`" if line.source else ""
     return f"{text} (in {call})" if call else text
+
+
+def why_slow(step: SlowStep) -> str:
+    """Such as ``in "data", at data.py:42 in load``. It is empty if nothing stands out."""
+    parts = [] if step.path is None else [f"in {quoted(*step.path)}" if step.path else "in no tag"]
+    parts += [f"at {cite_line(step.line)}"] if step.line else []
+    return ", ".join(parts) + (f" ({step.cause})" if parts and step.cause else step.cause or "")
 
 
 def largest(

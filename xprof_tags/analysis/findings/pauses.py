@@ -15,7 +15,6 @@ from xprof_tags.analysis.findings.base import (
     gain_of,
     phase_of,
     steady_share,
-    step_name,
 )
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.pauses import Pauses
@@ -190,7 +189,7 @@ def _steps(rank: Rank, indexes: Ints) -> str:
     numbers, indexes = rank.host.numbers, np.unique(indexes)
     if len(indexes) > _MAX_STEPS_NAMED and 10 * len(indexes) >= 9 * len(numbers):
         return "nearly every step"
-    names = [step_name(numbers, index) for index in indexes[:_MAX_STEPS_NAMED].tolist()]
+    names = [rank.host.name(index) for index in indexes[:_MAX_STEPS_NAMED].tolist()]
     names += [f"{len(indexes) - len(names):,} more"] * (len(indexes) > len(names))
     return f"step {names[0]}" if len(indexes) == 1 else f"steps {join(names)}"
 

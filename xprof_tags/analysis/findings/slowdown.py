@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from xprof_tags.analysis.findings import cpu, slow_steps
-from xprof_tags.analysis.findings.base import Problem, gain, step_name
+from xprof_tags.analysis.findings.base import Problem, gain
 from xprof_tags.analysis.measure import Rank
-from xprof_tags.analysis.measure.slow_steps import numbers_restart
 from xprof_tags.analysis.model import Mask
 from xprof_tags.analysis.model.text import duration
 
@@ -37,8 +36,9 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
     if is_machine and slow_ns < _BUSY_MACHINE_RATIO * before_ns:
         return
 
-    first_name, last_name = (step_name(numbers, index) for index in (first, end - 1))
-    when = f"from step {first_name} " + ("on" if is_slow[-1] else f"to {last_name}")
+    times = rank.times
+    onset = times.name_of_onset(times.warm_up + first)
+    when = f"from {onset} " + ("on" if is_slow[-1] else f"to {times.name(times.warm_up + end - 1)}")
     third = max((end - first) // 3, 1)
     early_ns, late_ns = np.median(step_ns[is_slow][:third]), np.median(step_ns[is_slow][-third:])
     if late_ns - before_ns > 2 * (early_ns - before_ns):
@@ -62,8 +62,8 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
         return
     causes = slow_steps.what_grew(rank, is_slow, is_before)
     suspicion = slow_steps.suspicion_of(causes, others)
-    advice = f"Look for what changes at step {first_name}, or piles up from step to step."
-    if not numbers_restart(numbers):
+    advice = f"Look for what changes at {onset}, or piles up from step to step."
+    if not times.numbers_restart:
         advice += (
             f" To compare the two parts, use diff with --steps-before :{numbers[first]} "
             f"--steps-after {numbers[first]}:{'' if is_slow[-1] else numbers[end - 1] + 1}."

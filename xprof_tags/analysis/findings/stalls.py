@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xprof_tags.analysis.findings import citations, slow_steps, workers
-from xprof_tags.analysis.findings.base import Problem, gain, step_name
-from xprof_tags.analysis.measure import Rank
-from xprof_tags.analysis.measure.slow_steps import first_of_each_burst, numbers_restart, period
+from xprof_tags.analysis.findings.base import Problem, gain
+from xprof_tags.analysis.findings.blame import Suspicion
+from xprof_tags.analysis.measure import Rank, StepSeries
+from xprof_tags.analysis.measure.slow_steps import first_of_each_burst, period
 from xprof_tags.analysis.model import Ints, Mask, tag_names
 from xprof_tags.analysis.model.text import duration, join, ordinal
 
@@ -21,6 +22,10 @@ _MIN_RARE_STALLS_NS = 100e6
 _MAY_BE_BETWEEN_ROUNDS = (
     " The time may also lie between two rounds of the loop, such as epochs: with no loader, the "
     "trace can't tell that from a slow step. Call end_step() after the loop."
+)
+_USUAL_CAUSES = (
+    "The usual causes are logging, checkpoints, garbage collection, recompiling and a loader "
+    "that starts or falls behind. Do such work less often, or in the background."
 )
 _RESTARTED_WORKERS = " In those steps, the loader starts new workers."
 
@@ -72,17 +77,14 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
             all_causes += causes
             stall_ns = step_ns[series.is_stall].mean()
             sentences.append(
-                f"{_how_often(series, numbers)}, taking {duration(stall_ns)} "
+                f"{_how_often(series, rank.times)}, taking {duration(stall_ns)} "
                 f"where others take {duration(usual_ns)}. "
                 + slow_steps.describe(causes, suspicions[-1], others)
                 + lines.text
                 + slow_steps.mention_busy_machine(rank, series.is_stall)
             )
     untagged_ns, worst = rank.times.untagged_ns[steady], found[0]
-    advice = (
-        "The usual causes are logging, checkpoints, garbage collection, recompiling and a loader "
-        "that starts or falls behind. Do such work less often, or in the background."
-    )
+    advice = _USUAL_CAUSES
     if cure:
         advice = cure
     elif worst.period is not None and untagged_ns[worst.is_stall].sum() >= 0.6 * worst.cost_ns:
@@ -92,6 +94,27 @@ def find(rank: Rank, others: list[Rank]) -> Iterator[Problem]:
     is_named = np.any([each.is_stall for each in found], axis=0)
     cost = slow_steps.cost_of(rank, extra_ns * is_named, all_causes, others)
     yield Problem(suspicions[0] + share, evidence, advice, saving_ns, cost)
+
+
+def find_rare(rank: Rank) -> Iterator[Problem]:
+    """Find the stalls of a long run that its sample lacks."""
+    if (run := rank.long_run) is None or not run.rare_stall_count or not rank.slowest:
+        return
+    times, count = rank.times, run.rare_stall_count
+    if (share := run.rare_stall_ns / max(int(times.step_ns.sum()), 1)) < 0.1:
+        return
+    worst = next((each for each in rank.slowest if each.cause != "warm-up"), rank.slowest[0])
+    why, saving_ns = citations.why_slow(worst), run.rare_stall_ns / times.count
+    yield Problem(
+        Suspicion.ORDINARY + share,
+        f"{count:,} of {times.count:,} steps {'stall' if count > 1 else 'stalls'}, taking "
+        f"{duration(times.median_ns + run.rare_stall_ns / count)} where others take "
+        f"{duration(times.median_ns)}. The slowest is step {worst.name}"
+        + (f", {why}." if why else ".")
+        + gain(saving_ns, share),
+        citations.CURE_FOR_A_LINE if worst.line else _USUAL_CAUSES,
+        saving_ns,
+    )
 
 
 def _starts_workers(rank: Rank, series: _Series, causes: list[slow_steps.Growth]) -> bool:
@@ -113,7 +136,8 @@ def _split_by_cause(rank: Rank, extra_ns: Ints) -> list[Mask]:
     return [is_stall & (cause == index) for index in np.unique(cause[is_stall])]
 
 
-def _how_often(series: _Series, numbers: Ints) -> str:
+def _how_often(series: _Series, times: StepSeries) -> str:
+    numbers = times.numbers[times.steady]
     indexes = np.flatnonzero(series.is_stall)
     count, tally = len(indexes), f"({len(indexes):,} of {len(numbers):,})"
     if count > 1 and len(set(numbers[indexes].tolist())) == 1:
@@ -123,8 +147,8 @@ def _how_often(series: _Series, numbers: Ints) -> str:
         if burst > 1:
             return f"every {series.period:,} steps, {burst} in a row stall {tally}"
         return f"every {ordinal(series.period)} step stalls {tally}"
-    limit = 2 if numbers_restart(numbers) else 5
-    listed = [step_name(numbers, index) for index in indexes[:limit]]
+    limit = 2 if times.numbers_restart else 5
+    listed = [times.name(times.warm_up + index) for index in indexes[:limit]]
     listed += [f"{count - limit:,} more"] * (count > limit)
     return f"steps {join(listed)} stall" if count > 1 else f"step {listed[0]} stalls"
 

@@ -7,6 +7,7 @@ by the clock: a wait ends on all ranks at the same instant.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +22,7 @@ from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS, exceeds_noise
 from xprof_tags.analysis.model import NONE, Activity, Ints, Mask, Place, tag_names
 from xprof_tags.analysis.model.text import duration, quoted
 
-_MIN_STEPS = 3
+_MIN_STEPS, _MAX_PEERS = 3, 32
 #: A kernel trace shows the time in collectives, so there it is left out from the start.
 _OWN_ACTIVITIES = Activity.COMPUTE | Activity.COPY | Activity.IDLE
 #: A tag's place and path. The empty path stands for the untagged time there.
@@ -103,17 +104,14 @@ class _Excess:
         by_name = blame.suspicion(self.times.row(self.key), [each.rank for each in self.others])
         return Suspicion.WAITS if by_name < Suspicion.OWN_WORK and self._ends_together else by_name
 
-    @cached_property
-    def quickest(self) -> _RankTimes:
-        """The rank with the least time in the tag. If the tag is a wait, it arrives last."""
-        return min(self.others, key=lambda other: other.quantiles(self.key)[-1])
-
     @property
     def _ends_together(self) -> bool:
         rank = self.times.rank
         if rank.device is not None:  # The host's clock doesn't show when a GPU's wait ends.
             return False
-        ours, theirs = self.times.end_times(self.key), self.quickest.end_times(self.key)
+        ours, theirs = (
+            each.end_times(self.key) for each in (self.times, _quickest(self.others, self.key))
+        )
         numbers = rank.times.numbers[rank.times.steady][self.is_slow].tolist()
         lags = [abs(ours[n] - theirs[n]) for n in numbers if n in ours and n in theirs]
         extra_when_slow_ns = self.extra_ns / self.is_slow.mean()
@@ -124,6 +122,11 @@ class _Excess:
         if place is Place.IN_STEPS:
             return quoted(*path) if path else "untagged code"
         return f"{quoted(*path)}, between steps," if path else "untagged code between steps"
+
+
+def _quickest(ranks: list[_RankTimes], key: _Key) -> _RankTimes:
+    """The rank with the least time in a tag. If the tag is a wait, it arrives last."""
+    return min(ranks, key=lambda each: each.quantiles(key)[-1])
 
 
 def find(ranks: list[Rank]) -> Iterator[tuple[Problem, Rank]]:
@@ -145,17 +148,19 @@ def find(ranks: list[Rank]) -> Iterator[tuple[Problem, Rank]]:
 
 
 def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
+    # Among many ranks, some say as much about what is usual as all do.
+    peers = group[:: math.ceil(len(group) / _MAX_PEERS)]
     found = [
         excess
         for times in group
-        for excess in _excesses(times, [other for other in group if other is not times])
+        for excess in _excesses(times, [other for other in peers if other is not times])
     ]
     if not found:
         return None
     # If nothing else decides, the tag that comes first in the step is taken as the cause.
     worst = max(found, key=lambda each: (each.suspicion, -_position(each), each.extra_ns))
     if worst.suspicion is Suspicion.WAITS:
-        return _blame_last_to_arrive(max(found, key=lambda each: each.extra_ns))
+        return _blame_last_to_arrive(max(found, key=lambda each: each.extra_ns), group)
     rivals = [each for each in found if each.times is not worst.times and each.key != worst.key]
     their_period_ns = np.median([other.period_ns for other in worst.others])
     others_wait = their_period_ns > worst.times.period_ns - worst.extra_ns / 2
@@ -194,8 +199,8 @@ def _position(excess: _Excess) -> int:
     return excess.times.top_level_keys().index((place, path[:1]))
 
 
-def _blame_last_to_arrive(wait: _Excess) -> tuple[Problem, Rank] | None:
-    late = wait.quickest
+def _blame_last_to_arrive(wait: _Excess, group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
+    late = _quickest(group, wait.key)
     if late.period_ns < wait.times.period_ns - wait.extra_ns / 2:
         return None  # The ranks don't keep pace, so this is no wait for that rank.
     evidence = (

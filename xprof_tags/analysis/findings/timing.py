@@ -55,7 +55,7 @@ def untagged_time(rank: Rank) -> Iterator[Problem]:
 def warm_up(rank: Rank) -> Iterator[Problem]:
     step_ns, step_numbers = rank.times.step_ns, rank.times.numbers
     count = rank.times.warm_up
-    if not count:
+    if not count or rank.is_sample:  # A sample would overstate its share.
         return
     if rank.lacks_true_times and step_numbers[0] > 1:
         return  # The window's first step may have waited for the work of the steps before it.
@@ -79,7 +79,7 @@ def outside_steps(rank: Rank) -> Iterator[Problem]:
         return
     outside_ns = rank.outside.total_ns
     share = rank.outside.share(outside_ns)
-    if share < 0.2 or outside_ns < MIN_COST_NS * len(rank.host.step_ns):
+    if share < 0.2 or outside_ns < MIN_COST_NS * rank.host.count:
         return
     tops = [row for row in rank.rows_in(Place.OUTSIDE_STEPS) if row.parent is None]
     parts = [*((row, row.outside_ns) for row in tops), (None, rank.outside.untagged_ns)]
@@ -101,7 +101,7 @@ def outside_steps(rank: Rank) -> Iterator[Problem]:
         advice = "Keep the loader's workers between epochs, or speed up or cache what it prepares."
     else:
         advice = f"Run {quoted(row.name)} less often, shorten it, or move it to the background."
-    saving_ns = outside_ns / len(rank.host.step_ns)
+    saving_ns = outside_ns / rank.host.count
     yield Problem(
         share,
         f"{percent(share)} of the time is outside the steps, with {join(places)}.{cited.text}"

@@ -20,9 +20,11 @@ from xprof_tags.analysis.measure import (
     outside,
     pauses,
     series,
+    slowest,
     tags,
     work,
 )
+from xprof_tags.analysis.measure.long_runs import LongRuns
 from xprof_tags.analysis.measure.report import Failure, Function, Pass, Rank, Report
 from xprof_tags.analysis.measure.rows import Row
 from xprof_tags.analysis.measure.tree import CallTree, Placed
@@ -43,20 +45,30 @@ _MAX_FUNCTIONS = 50
 
 def measure(trace: Trace) -> Report:
     identities = _identify(trace.processes)
-    arranged = prepare.arrange(trace)
-    passes = [_measure_pass(name, processes, trace, identities) for name, processes in arranged]
-    whole_ns: dict[tuple[int, int], float] = defaultdict(float)
-    ranks = [rank for each in passes for rank in each.ranks]
-    for rank in ranks:
-        whole_ns[rank.number, rank.pid] += rank.outside.whole_ns
-    for rank in ranks:
-        rank.outside.whole_ns = whole_ns[rank.number, rank.pid]
+
+    def measure_as_one_pass(processes: list[Process]) -> Rank:
+        ((_, of_rank),) = prepare.arrange(processes, trace.names, by_pass=False)
+        return _measure_rank(*identities[of_rank[0].main_id], of_rank, trace.names, has_gpu=False)
+
+    long_runs = LongRuns(list(_by_main_id(trace.processes).values()), measure_as_one_pass)
+    processes = prepare.long_runs.sample(trace.processes)
+    arranged = prepare.arrange(processes, trace.names)
+    passes = long_runs.complete([_measure_pass(*each, trace, identities) for each in arranged])
+    shown = [rank for each in passes for rank in each.ranks]
+    samples = {rank for each in passes for rank in each.step_by_step.ranks}.difference(shown)
+    _add_up_all_time(shown)
+    _add_up_all_time(list(samples))
 
     def measure_whole() -> Pass:
-        is_unchanged = arranged[0][1] == trace.processes
-        return (
-            passes[0] if is_unchanged else _measure_pass(None, trace.processes, trace, identities)
-        )
+        if not long_runs.exist:
+            whole = processes
+        elif len(passes) == 1:
+            return passes[0]
+        else:  # The totals know the ranges only as they are arranged.
+            whole = prepare.arrange(processes, trace.names, by_pass=False)[0][1]
+        if whole == arranged[0][1]:
+            return passes[0]
+        return long_runs.complete([_measure_pass(None, whole, trace, identities)])[0]
 
     mains = [process for process in trace.processes if not process.worker]
     longest = sorted(trace.functions.items(), key=lambda item: -item[1].self_ns)[:_MAX_FUNCTIONS]
@@ -78,6 +90,22 @@ def measure(trace: Trace) -> Report:
         trace,
         measure_whole,
     )
+
+
+def _add_up_all_time(ranks: list[Rank]) -> None:
+    """The shares of the time outside steps are of a process's time in all passes."""
+    whole_ns: dict[tuple[int, int], float] = defaultdict(float)
+    for rank in ranks:
+        whole_ns[rank.number, rank.pid] += rank.outside.whole_ns
+    for rank in ranks:
+        rank.outside.whole_ns = whole_ns[rank.number, rank.pid]
+
+
+def _by_main_id(processes: list[Process]) -> dict[int, list[Process]]:
+    by_id = defaultdict(list)
+    for process in processes:
+        by_id[process.main_id].append(process)
+    return by_id
 
 
 def _identify(processes: list[Process]) -> dict[int, tuple[int, str]]:
@@ -106,9 +134,7 @@ def _identify(processes: list[Process]) -> dict[int, tuple[int, str]]:
 def _measure_pass(
     name: str | None, processes: list[Process], trace: Trace, identities: dict[int, tuple[int, str]]
 ) -> Pass:
-    by_id = defaultdict(list)
-    for process in processes:
-        by_id[process.main_id].append(process)
+    by_id = _by_main_id(processes)
     has_gpu = any(len(process.kernels) for process in trace.processes)
     ranks = [
         _measure_rank(*identity, by_id[main_id], trace.names, has_gpu)
@@ -165,6 +191,21 @@ def _measure_rank(
         collections=pauses.collections(rows, windows),
         recompiles=pauses.recompiles(rows, windows),
         last_ends=partial(_last_ends, windows),
+        step_starts=intervals.concatenate([each.steps.start for each in mains]),
+        has_wall_clock=first.has_wall_clock,
+        read_ns=sum(map(_read_ns, mains)),
+        is_sample=any(each.is_thinned for each in mains),
+        find_slowest=slowest.find,
+        workers_are_thinned=any(placed.process.is_thinned for placed in workers),
+    )
+
+
+def _read_ns(process: Process) -> int:
+    start, end = process.span
+    if process.kept is None:
+        return end - start
+    return int(
+        (np.clip(process.kept.end, start, end) - np.clip(process.kept.start, start, end)).sum()
     )
 
 
@@ -229,8 +270,8 @@ def _caveats(trace: Trace, passes: list[Pass]) -> Iterator[str]:
             "(XPROF_TAGS_SYNC=1) for true times."
         )
     if rank := next((rank for rank in ranks if rank.device and rank.has_device_gaps), None):
-        steps = pluralize(len(rank.host.numbers), "step")
-        covered = f"{len(rank.times.numbers):,} of {steps}" if rank.has_steps else "ranges"
+        steps = pluralize(rank.host.count, "step")
+        covered = f"{rank.times.count:,} of {steps}" if rank.has_steps else "ranges"
         yield (
             f"{on([rank])}Device times cover only the {covered} that were measured in full. Host "
             "times cover all."

@@ -63,9 +63,11 @@ def _combine(
             # Ranges on several streams or threads can add up to more than the step.
             row.device_share = min(in_steps_ns[row.index] / all_steps_ns, 1.0)
     untagged_ns = intervals.concatenate([part.untagged_ns() for part in parts])
-    scheduler_times = (
-        None if each is None else each[covered] for each in (host.cpu_ns, host.queue_ns)
+    cpu_ns, queue_ns, restarts = (
+        None if each is None else each[covered]
+        for each in (host.cpu_ns, host.queue_ns, host.restarts)
     )
+    numbers = host.numbers[covered]
     return StepSeries(
-        source, host.numbers[covered], covered, step_ns, untagged_ns, look_up, *scheduler_times
+        source, numbers, covered, step_ns, untagged_ns, look_up, cpu_ns, queue_ns, None, restarts
     )

@@ -15,7 +15,41 @@ from xprof_tags.analysis.measure.pauses import Pauses
 from xprof_tags.analysis.measure.rows import Row, TopEntry
 from xprof_tags.analysis.measure.series import StepSeries
 from xprof_tags.analysis.measure.work import Work
-from xprof_tags.analysis.model import Hang, Ints, MachineState, Mask, Place, RunError, Trace
+from xprof_tags.analysis.model import (
+    CodeLine,
+    Hang,
+    Ints,
+    MachineState,
+    Mask,
+    Place,
+    RunError,
+    Trace,
+)
+
+
+class SlowStep(NamedTuple):
+    number: int
+    #: The number, with its epoch if the numbers start again in each.
+    name: str
+    total_ns: int
+    #: When it began, on the wall clock if the trace has one.
+    start: int
+    #: The tag with most of its extra time. It is empty for untagged time, and None if none has.
+    path: tuple[str, ...] | None = None
+    #: `warm-up`, `garbage collection`, `recompile` or `waiting for a CPU`.
+    cause: str | None = None
+    line: CodeLine | None = None
+
+
+class LongRun(NamedTuple):
+    """What is known of a rank whose figures come from its totals."""
+
+    #: How many steps were read in full, in all passes, and how many are in this pass's sample.
+    kept_count: int
+    sample_count: int
+    #: The stalls that are too rare for the sample, and their extra time.
+    rare_stall_count: int
+    rare_stall_ns: int
 
 
 @dataclass(eq=False)
@@ -59,6 +93,15 @@ class Rank:
     recompiles: Pauses
     #: Returns when a row last ended in each step, on the wall clock, or NONE.
     last_ends: Callable[[Row], Ints]
+    step_starts: Ints
+    has_wall_clock: bool
+    #: The time of the stretches that were read, if they are only a part of a long run.
+    read_ns: int
+    #: Whether its steps are only some of a long run's, and whether its workers' ranges are.
+    is_sample: bool
+    workers_are_thinned: bool
+    find_slowest: Callable[[Rank], list[SlowStep]]
+    long_run: LongRun | None = None
 
     @property
     def times(self) -> StepSeries:
@@ -79,7 +122,10 @@ class Rank:
 
     @cached_property
     def host_slack_ns(self) -> float:
-        """How long the host waits for the device in a step, where a phase takes longer on it."""
+        """How long the host waits for the device in a step.
+
+        A phase that takes longer on the host than on the device has waited for the difference.
+        """
         if self.device is None or not self.device.has_steps:
             return 0
         return sum(
@@ -93,6 +139,11 @@ class Rank:
         least_ns = 0.1 * self.host.step_ns.sum()
         waits = (each for each in self.lines.entries if each.waits_for_device)
         return next((each for each in waits if each.total_ns >= least_ns), None)
+
+    @cached_property
+    def slowest(self) -> list[SlowStep]:
+        """Slowest first."""
+        return self.find_slowest(self)
 
     def rows_in(self, place: Place) -> list[Row]:
         """Return the main process's rows that have this place."""
@@ -116,6 +167,13 @@ class Pass:
     #: Sorted by number.
     ranks: list[Rank]
     gpu: Gpu | None
+    #: In a long run, the ranks that have a sample, each with just that.
+    _samples: list[Rank] | None = None
+
+    @property
+    def step_by_step(self) -> Pass:
+        """The pass with ranks whose series have single steps, as findings and `diff` need."""
+        return self if self._samples is None else Pass(self.name, self._samples, self.gpu)
 
 
 class Function(NamedTuple):

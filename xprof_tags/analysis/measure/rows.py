@@ -38,9 +38,10 @@ class Row:
     count: int = 0
     total_ns: int = 0
     self_ns: int = 0
-    median_ns: float = 0
-    p95_ns: float = 0
-    std_ns: float = 0
+    #: In a long run these are of its sample, and None if that has no call.
+    median_ns: float | None = None
+    p95_ns: float | None = None
+    std_ns: float | None = None
     color: int | None = None
     #: The fraction of the steps' host time in which it was open. Without steps, of the tagged span.
     share: float | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,7 +12,17 @@ import numpy as np
 from xprof_tags.analysis.measure import slow_steps
 from xprof_tags.analysis.measure.rows import Row
 from xprof_tags.analysis.measure.tree import Placed
-from xprof_tags.analysis.model import NONE, Activity, Ints, Mask, Process, intervals, metrics
+from xprof_tags.analysis.model import (
+    EMPTY_COLUMN,
+    NONE,
+    Activity,
+    Ints,
+    Mask,
+    Process,
+    intervals,
+    metrics,
+)
+from xprof_tags.analysis.model.text import ordinal
 
 
 @dataclass
@@ -38,6 +48,8 @@ class StepSeries:
     queue_ns: Ints | None = None
     #: How long a fixed piece of work took after each step, or NONE.
     probe_ns: Ints | None = None
+    #: In a thinned trace, how often the numbers had started again at each step.
+    restarts: Ints | None = None
 
     @property
     def clock(self) -> str:
@@ -47,9 +59,41 @@ class StepSeries:
     def has_steps(self) -> bool:
         return len(self.numbers) > 0
 
+    @property
+    def steps_per_entry(self) -> Ints:
+        return np.ones(len(self.numbers), np.int64)
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.steps_per_entry.sum())
+
+    @property
+    def first_and_last(self) -> tuple[int, int]:
+        return int(self.numbers.min()), int(self.numbers.max())
+
+    @cached_property
+    def _epochs(self) -> Ints:
+        counted = np.r_[0, np.cumsum(np.diff(self.numbers) <= 0)]
+        return counted if self.restarts is None else self.restarts
+
+    @property
+    def numbers_restart(self) -> bool:
+        return bool(self._epochs.any())
+
+    def name(self, index: int) -> str:
+        """Return a step's number, and its epoch if the numbers start again in each."""
+        epoch = f" of the {ordinal(1 + int(self._epochs[index]))} epoch"
+        return f"{self.numbers[index]}" + epoch * self.numbers_restart
+
+    def name_of_onset(self, index: int) -> str:
+        """Name the step at which something began. It may be among those that were dropped."""
+        if self.restarts is None or self.numbers[index] == self.numbers[index - 1] + 1:
+            return f"step {self.name(index)}"
+        return f"a step between {self.name(index - 1)} and {self.name(index)}"
+
     @cached_property
     def mean_ns(self) -> float:
-        return float(self.step_ns.mean())
+        return int(self.step_ns.sum()) / (self.count or len(self.step_ns))
 
     @cached_property
     def median_ns(self) -> float:
@@ -109,6 +153,33 @@ class StepSeries:
         return float(np.median(self.step_ns[self.steady][self.stall_ns == 0]))
 
 
+@dataclass
+class ThinnedSeries(StepSeries):
+    """A long run as a whole. Each entry is the sum of many steps, and has the last one's number.
+
+    It serves the renderers. Findings and `diff` need single steps, and use the run's sample.
+    """
+
+    counts: Ints = field(default_factory=lambda: EMPTY_COLUMN)
+    #: The number and the time of the steps in each of some narrow buckets.
+    histogram: list[tuple[int, int]] = field(default_factory=list)
+    span: tuple[int, int] = (0, 0)
+
+    @property
+    def steps_per_entry(self) -> Ints:
+        return self.counts
+
+    @property
+    def first_and_last(self) -> tuple[int, int]:
+        return self.span
+
+    @cached_property
+    def median_ns(self) -> float:
+        buckets = sorted((total_ns / count, count) for count, total_ns in self.histogram)
+        up_to = np.cumsum([count for _, count in buckets])
+        return buckets[np.searchsorted(up_to, up_to[-1] / 2)][0] if buckets else self.mean_ns
+
+
 def on_the_host(windows: list[Placed], workers: list[Placed]) -> StepSeries:
     processes = [placed.process for placed in windows]
     step_ns = intervals.concatenate([each.steps.end - each.steps.start for each in processes])
@@ -135,9 +206,12 @@ def on_the_host(windows: list[Placed], workers: list[Placed]) -> StepSeries:
     is_covered = np.ones(len(numbers), bool)
     scheduler_times = _scheduler_times(processes, step_ns)
     probe_ns = intervals.concatenate([each.step_values(metrics.STEP_PROBE) for each in processes])
-    return StepSeries(
-        "host", numbers, is_covered, step_ns, untagged_ns, look_up, *scheduler_times, probe_ns
-    )
+    restarts = None
+    if any(each.is_thinned for each in processes):
+        counted = [each.step_values(metrics.STEP_RESTARTS) for each in processes]
+        restarts = np.maximum(intervals.concatenate(counted), 0)
+    measured = *scheduler_times, probe_ns, restarts
+    return StepSeries("host", numbers, is_covered, step_ns, untagged_ns, look_up, *measured)
 
 
 def _tagged_ns(process: Process) -> Ints:

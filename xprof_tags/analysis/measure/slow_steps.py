@@ -60,6 +60,9 @@ def period(is_stall: Mask, numbers: Ints) -> int | None:
         return None
     distances = np.diff(first if numbers_restart(numbers) else numbers[first])
     usual = np.sort(distances)[len(distances) // 2]
+    # With gaps in the record, the stalls in those are unknown.
+    if usual > 1.5 * np.median(np.diff(first)) * max(np.median(np.diff(numbers)), 1):
+        return None
     count = (np.abs(distances - usual) <= 0.1 * usual).sum()
     return int(usual) if count >= max(2, 0.6 * len(distances)) else None
 

@@ -10,7 +10,7 @@ from xprof_tags.analysis.measure.series import StepSeries
 from xprof_tags.analysis.model import NONE, Process, intervals, metrics
 
 #: Batch sizes give a rate only if this part of the steps has one.
-_MIN_KNOWN = 0.8
+MIN_KNOWN = 0.8
 
 
 class Work(NamedTuple):
@@ -33,8 +33,8 @@ def measure(windows: list[Process], times: StepSeries) -> dict[str, Work]:
                 np.where(is_known, values, 0) / metrics.PARTS_OF_A_UNIT,
                 times.step_ns,
             )
-        elif is_known.mean() >= _MIN_KNOWN:
-            amounts, step_ns = values[is_known] / 1, times.step_ns[is_known]
+        elif is_known.mean() >= MIN_KNOWN:
+            amounts, step_ns = values[is_known].astype(np.float64), times.step_ns[is_known]
         else:
             continue
         if amounts.any() and step_ns.any():

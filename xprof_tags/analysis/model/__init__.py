@@ -4,6 +4,7 @@
 
 from xprof_tags.analysis.model.causes import Causes, CodeLine, Hang, Recompile, Samples, Stack
 from xprof_tags.analysis.model.events import (
+    EMPTY_COLUMN,
     NONE,
     EventTable,
     Floats,
@@ -16,6 +17,7 @@ from xprof_tags.analysis.model.events import (
 )
 from xprof_tags.analysis.model.gpu_work import Activity
 from xprof_tags.analysis.model.names import Names
+from xprof_tags.analysis.model.totals import Kept, Totals
 from xprof_tags.analysis.model.trace import (
     FunctionStats,
     MachineState,

@@ -43,6 +43,8 @@ METRICS = [
     STEP_PROBE := Metric("probe_ns", of_step=True),
     # The processes that it started through `multiprocessing`.
     STEP_NEW_PROCESSES := Metric("new_processes", of_step=True),
+    # How often the steps' numbers had started again.
+    STEP_RESTARTS := Metric("restarts", of_step=True),
     # The samples in the batches that its loader gave.
     STEP_BATCH_SAMPLES := Metric("batch_samples", of_step=True),
 ]

@@ -25,6 +25,7 @@ from xprof_tags.analysis.model.events import (
 from xprof_tags.analysis.model.gpu_work import GpuWork
 from xprof_tags.analysis.model.metrics import Measurements, Metric
 from xprof_tags.analysis.model.names import Names
+from xprof_tags.analysis.model.totals import Kept, Totals
 
 #: September 2001. A clock that counts from a machine's or a capture's start never gets this far.
 _EARLIEST_WALL_TIME_NS = 10**18
@@ -73,6 +74,8 @@ class Notes:
     interrupted: bool = False
     #: What the memory measurements are of: `allocator` or `resident`.
     memory: str | None = None
+    #: Whether a part of a long run is missing, as from an export, or where workers' files are gone.
+    thinned: bool = False
 
 
 class RunError(NamedTuple):
@@ -173,6 +176,10 @@ class Process:
     notes: Notes = field(default_factory=Notes)
     errors: list[RunError] = field(default_factory=list)
     causes: Causes | None = None
+    #: In order of time. A trace that has all its steps needs only the last.
+    totals: list[Totals] = field(default_factory=list)
+    #: None if it has all the events of its window.
+    kept: Kept | None = None
     #: Whether the file has device events of a kind that isn't read, so that a GPU may look idle.
     has_unread_work: bool = False
     #: When kernels were launched that the file doesn't have.
@@ -211,6 +218,10 @@ class Process:
     def program(self) -> str | None:
         """The command without its arguments, such as `python train.py`."""
         return program_name.from_line(self.command) if self.command else None
+
+    @property
+    def is_thinned(self) -> bool:
+        return self.kept is not None or self.notes.thinned
 
     @property
     def has_wall_clock(self) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from xprof_tags.analysis.model import Process, Trace
+from xprof_tags.analysis.model import Names, Process, Trace
 from xprof_tags.analysis.prepare import (
     backward,
     checks,
     edges,
     evaluation_scripts,
+    long_runs,
     nesting,
     numbered,
     passes,
@@ -32,7 +33,9 @@ def prepare(trace: Trace, chosen: StepSelection) -> None:
     steps.find(trace, chosen.tag)
     for process in trace.processes:
         edges.find_ends_of_windows(process)
+        long_runs.drop_partial_steps(process)
         checks.attribute_device_work(process, trace.names)
+    long_runs.set_totals_aside(trace, has_selection=any(chosen))
     selection.select(trace, chosen)
     for process in trace.processes:
         nesting.find_parents(process)
@@ -40,13 +43,15 @@ def prepare(trace: Trace, chosen: StepSelection) -> None:
             edges.find_lead_ins(process)
 
 
-def arrange(trace: Trace) -> list[tuple[str | None, list[Process]]]:
+def arrange(
+    processes: list[Process], names: Names, *, by_pass: bool = True
+) -> list[tuple[str | None, list[Process]]]:
     """Return the name and the processes of each pass, arranged so that one thing gets one row.
 
     The name is None if all steps are alike. A process that needs no change is not copied.
     """
-    processes = numbered.rename(trace.processes, trace.names)
+    processes = numbered.rename(processes, names)
     return [
-        (name, [places.sort_out(backward.move(each, trace.names)) for each in of_pass])
-        for name, of_pass in passes.split(processes, trace.names)
+        (name, [places.sort_out(backward.move(each, names)) for each in of_pass])
+        for name, of_pass in (passes.split(processes, names) if by_pass else [(None, processes)])
     ]

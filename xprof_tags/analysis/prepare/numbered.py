@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from xprof_tags._base.names import COUNTER_WORDS
 from xprof_tags.analysis.model import Ints, Names, Process, intervals
 
 _ANY_NUMBER = re.compile(r"([0-9]+)")
 #: A number that is a word of its own, unlike those of the layers `conv1`, `layers.0` and `0`.
 _SEPARATE_NUMBER = re.compile(r"(?<=[^A-Za-z0-9.])([0-9]+(?:\.[0-9]+)?)(?![A-Za-z0-9])")
-_COUNTER = re.compile(r"(batch|step|iter|iteration|epoch|sample|request|frame)[\W_]*$", re.I)
+_COUNTER = re.compile(rf"({COUNTER_WORDS})[\W_]*$", re.I)
 #: With this many different numbers, even a layer's name or a counter that restarts is folded.
 _MANY = 10
 

@@ -53,7 +53,7 @@ def select(trace: Trace, selection: StepSelection) -> None:
         if process.main is not None:
             process.steps = process.main.steps
         elif selection.span is not None:
-            process.steps = _selected(process.steps, selection)
+            process.steps = selected(process.steps, selection.includes(process.steps.number))
         if selection.span is not None:
             _drop_events_outside(process, process.steps.start, process.steps.gap_end)
 
@@ -72,9 +72,8 @@ def _check_that_it_matches(selection: StepSelection, trace: Trace) -> None:
         )
 
 
-def _selected(steps: Steps, selection: StepSelection) -> Steps:
+def selected(steps: Steps, is_selected: Mask) -> Steps:
     """Only the gaps between two selected steps count."""
-    is_selected = selection.includes(steps.number)
     next_is_selected = np.r_[is_selected[1:], False][: len(steps)] & (steps.is_last == 0)
     gap_end = np.where(next_is_selected, steps.gap_end, steps.end)
     return replace(steps, gap_end=gap_end).take(is_selected)

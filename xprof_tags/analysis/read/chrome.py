@@ -16,7 +16,7 @@ from typing import Any
 from xprof_tags._base import names
 from xprof_tags.analysis.model import NONE, MachineState, RunFacts, Trace, TraceError
 from xprof_tags.analysis.model.text import pluralize
-from xprof_tags.analysis.read import device_events, frameworks
+from xprof_tags.analysis.read import device_events, frameworks, totals
 from xprof_tags.analysis.read.builder import ProcessBuilder, append_rows
 from xprof_tags.analysis.read.causes import CauseLines
 from xprof_tags.analysis.read.events import (
@@ -94,6 +94,7 @@ class _EventCollector:
         self.builders: dict[int, ProcessBuilder] = defaultdict(ProcessBuilder)
         self.measurements: dict[int, MeasurementLines] = defaultdict(MeasurementLines)
         self.causes: dict[int, CauseLines] = defaultdict(CauseLines)
+        self.totals: dict[int, totals.TotalsLines] = defaultdict(totals.TotalsLines)
         #: By pid, for each process that has a header from xprof_tags.
         self.epoch_offsets: dict[int, int] = {}
         #: Async begin or end events whose other half has not been seen yet.
@@ -207,6 +208,8 @@ class _EventCollector:
             self.causes[pid].add_line(event)
         elif event.name == names.HANG:
             self.causes[pid].add_hang(event)
+        elif event.name in totals.LINE_NAMES:
+            self.totals[pid].add(event)
         elif event.name == names.WAIT:
             self.measurements[pid].add_wait(event.parse_args())
         elif event.name == names.ERROR:
@@ -219,11 +222,12 @@ class _EventCollector:
             self.framework.add_metadata(event)
 
     def _add_header(self, pid: int, header: dict[str, Any]) -> None:
-        if int(header["format"]) > names.FORMAT:
+        if int(header["format"]) > names.THINNED_FORMAT:
             raise TraceError(
                 f"{self.path}: The trace has format {int(header['format'])}, but this release "
-                f"only reads formats up to {names.FORMAT}. Upgrade xprof-tags."
+                f"only reads formats up to {names.THINNED_FORMAT}. Upgrade xprof-tags."
             )
+        self.totals[pid].is_thinned |= int(header["format"]) == names.THINNED_FORMAT
         self.builders[pid].metadata.update(
             rank=parse_id(int(header["rank"])),
             worker=header["worker"] is True,
@@ -262,22 +266,7 @@ def read(file: InputFile, trace: Trace) -> None:
         if type(base_time) is int and 0 <= base_time < 2**61:
             framework_offset = base_time
 
-    for pid, builder in collector.builders.items():
-        epoch_offset = collector.epoch_offsets.get(pid, framework_offset)
-        process = builder.finish(file.path, pid, epoch_offset)
-        if pid in collector.measurements:
-            collector.measurements[pid].finish(process, epoch_offset)
-        if pid in collector.causes:
-            process.causes = collector.causes[pid].finish(epoch_offset)
-        device_events.drop_bad_times(process, epoch_offset, trace)
-        # A main process writes the window's event when the window closes.
-        process.cut_short &= not process.worker and not len(process.windows)
-        trace.processes.append(process)
-        if process.cut_short:
-            trace.warnings.append(
-                f"{file.path}: Rank {process.rank} never closed its window, so it was killed or "
-                "is still running. The report covers the steps that it completed."
-            )
+    skipped_count += _add_processes(collector, framework_offset)
     device_events.warn_of_unread(file.path, collector.framework.unread_device_events, trace)
     if stream.truncated:
         trace.warnings.append(
@@ -289,3 +278,33 @@ def read(file: InputFile, trace: Trace) -> None:
     if unended_count := len(collector.unpaired) + collector.framework.count_unended():
         unended = pluralize(unended_count, "range")
         trace.warnings.append(f"{file.path}: The report leaves out {unended} that never ended.")
+
+
+def read_skimmed(path: str, events: list[Event], trace: Trace) -> None:
+    """Read a few lines of a built-in trace. Its totals repeat what the other lines have noted."""
+    collector = _EventCollector(path, trace)
+    collector.add(events)
+    _add_processes(collector, 0)
+    for process in trace.processes:
+        for last in process.totals[-1:]:
+            (notes := MeasurementLines()).add_notes(last.notes)
+            process.notes, process.backend = notes.notes, names.text(last.backend)
+
+
+def _add_processes(collector: _EventCollector, framework_offset: int) -> int:
+    """Returns how many more lines have turned out to be malformed."""
+    malformed_count = 0
+    for pid, builder in collector.builders.items():
+        epoch_offset = collector.epoch_offsets.get(pid, framework_offset)
+        process = builder.finish(collector.path, pid, epoch_offset)
+        if pid in collector.measurements:
+            collector.measurements[pid].finish(process, epoch_offset)
+        if pid in collector.causes:
+            process.causes = collector.causes[pid].finish(epoch_offset)
+        if pid in collector.totals:
+            malformed_count += collector.totals[pid].finish(process, epoch_offset)
+        device_events.drop_bad_times(process, epoch_offset, collector.trace)
+        # A main process writes the window's event when the window closes.
+        process.cut_short &= not process.worker and not len(process.windows)
+        collector.trace.processes.append(process)
+    return malformed_count

@@ -19,7 +19,7 @@ MAX_COMPRESSION_RATIO = 200
 #: The ratio is only checked once this much has been decompressed.
 _UNCHECKED_BYTES = 64 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
-#: Called with a file's path and the fraction of it that has been read.
+#: Called with a file's path and the fraction of it, or of its folder, that has been read.
 ProgressCallback = Callable[[str, float], None]
 
 

@@ -38,7 +38,7 @@ class MeasurementLines:
     def __init__(self) -> None:
         #: Flat rows of a thread, a start and a value.
         self._rows: dict[Metric, array[int]] = defaultdict(lambda: array("q"))
-        self._notes = Notes()
+        self.notes = Notes()
         self._memory_from = NONE
         self._errors: list[RunError] = []
         #: Flat rows of a start and an end.
@@ -87,9 +87,10 @@ class MeasurementLines:
         return True
 
     def add_notes(self, args: dict[str, Any]) -> None:
-        notes = self._notes
+        notes = self.notes
         notes.sync |= args.get("sync") is True
         notes.interrupted |= args.get("interrupted") is True
+        notes.thinned |= args.get("thinned") is True
         notes.from_waits |= args.get("from_waits") is True
         # Work that is timed with events is asynchronous too, which matters if the times are lost.
         notes.asynchronous |= args.get("asynchronous") is True or args.get("device_time") is True
@@ -116,7 +117,7 @@ class MeasurementLines:
         )
 
     def finish(self, process: Process, epoch_offset: int) -> None:
-        process.notes, process.errors = self._notes, self._errors
+        process.notes, process.errors = self.notes, self._errors
         for metric, flat in self._rows.items():
             rows = np.asarray(flat, np.int64).reshape(-1, 3)
             if metric.is_memory and self._memory_from != NONE:

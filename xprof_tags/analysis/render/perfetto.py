@@ -88,7 +88,11 @@ def _rows(table: EventTable) -> Iterator[Any]:
 def _measurement_events(process: Process, origin_ns: int) -> Iterator[Data]:
     """Yield the measurements, notes and errors, so that a report on this file says the same."""
     # The reader passes over the kernels in this file, which leaves it with host times.
-    notes = {**vars(process.notes), "asynchronous": process.queues_work}
+    notes = {
+        **vars(process.notes),
+        "asynchronous": process.queues_work,
+        "thinned": process.is_thinned,
+    }
     if any(notes.values()):
         yield {"ph": "M", "name": NOTES, "args": {key: v for key, v in notes.items() if v}}
     for error in process.errors:

@@ -132,15 +132,15 @@ def _rank(rank: Rank, palette: plots.Palette) -> Data:
         "device": device
         and {
             "source": device.source,
-            "steps": len(device.numbers),
+            "steps": device.count,
             "total_ns": int(device.step_ns.sum()),
             "untagged_ns": int(device.untagged_ns.sum()),
         },
         "memory": rank.memory and _memory(rank.memory),
         "gpu": rank.gpu and _gpu(rank.gpu),
         "operators": [entry._asdict() for entry in rank.operators],
-        "garbage_collection_ns": int(rank.collections.step_ns.sum()),
-        "recompile_ns": int(rank.recompiles.step_ns.sum()),
+        "garbage_collection_ns": None if rank.long_run else int(rank.collections.step_ns.sum()),
+        "recompile_ns": None if rank.long_run else int(rank.recompiles.step_ns.sum()),
         "plot": _plot(rank, palette) if rank.has_steps else None,
     }
 
@@ -152,15 +152,27 @@ def _steps_of_lowest_rank(loop: Pass) -> Data | None:
 def _steps(rank: Rank) -> Data:
     host = rank.host
     return {
-        "count": len(host.step_ns),
+        "count": host.count,
         "step_ns": rank.times.mean_ns,
         "total_ns": int(host.step_ns.sum()),
         "mean_ns": host.mean_ns,
         "median_ns": host.median_ns,
         "untagged_ns": int(host.untagged_ns.sum()),
         "outside_ns": rank.outside.host_ns,
-        "first": int(host.numbers.min()),
-        "last": int(host.numbers.max()),
+        "first": host.first_and_last[0],
+        "last": host.first_and_last[1],
+        "kept": rank.long_run.kept_count if rank.long_run else host.count,
+        "slowest": [
+            {
+                "step": step.number,
+                "total_ns": step.total_ns,
+                "start_ns": step.start if rank.has_wall_clock else None,
+                "path": None if step.path is None else list(step.path),
+                "cause": step.cause,
+                "line": step.line and step.line._asdict(),
+            }
+            for step in rank.slowest
+        ],
     }
 
 

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import time
 from typing import NamedTuple
+
+import numpy as np
 
 from xprof_tags.analysis.measure import LineTime, Pass, Rank
 from xprof_tags.analysis.measure.gpu import ACTIVITIES, Gpu
 from xprof_tags.analysis.measure.memory import Memory
+from xprof_tags.analysis.measure.report import SlowStep
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
 from xprof_tags.analysis.model.text import duration, join, percent, pluralize, quoted, rate, size
+from xprof_tags.analysis.model.totals import oddness
 
+#: A rank is odd if a part of its step differs from the median by this share of the step.
+ODD_SHARE = 0.05
+_MIN_STEPS_FOR_SLOWEST = 200
 _ACTIVITY_NAMES = ("compute", "exposed communication", "copies", "idle")
 
 
@@ -22,13 +31,13 @@ def rank_heading(rank: Rank) -> str:
     title = rank.label.capitalize() + (f" ({rank.backend})" if rank.backend else "")
     if not rank.has_steps:
         return f"{title}: no steps, so shares are of the whole tagged time"
-    numbers, times = rank.host.numbers, rank.times
+    (first, last), times = rank.host.first_and_last, rank.times
     clock = " on the device" if rank.device is not None else ""
     rates = "".join(
         f", {rate(work.per_second, unit)}" for unit, work in list(rank.work.items())[:3]
     )
     return (
-        f"{title}: {pluralize(len(numbers), 'step')} ({numbers.min()} to {numbers.max()}), "
+        f"{title}: {pluralize(rank.host.count, 'step')} ({first} to {last}), "
         f"mean {duration(times.mean_ns)}, median {duration(times.median_ns)}{clock}{rates}"
     )
 
@@ -50,6 +59,55 @@ def answer(rank: Rank) -> str | None:
     return f"The step's time goes to {join(largest)}.{wait}"
 
 
+def describe_kept(rank: Rank) -> str | None:
+    """Say what the figures of a long run come from."""
+    if (run := rank.long_run) is None:
+        return None
+    if not run.kept_count:
+        return "These figures come from the run's totals."
+    return (
+        f"Means and shares cover the whole run. {run.kept_count:,} steps were kept in full: the "
+        f"first, the newest, the slowest, and a sample of {run.sample_count:,} for the findings "
+        "and the lines."
+    )
+
+
+def slow_steps(rank: Rank) -> list[SlowStep]:
+    """The slowest steps that stand out. In a short run, the findings say all there is of them."""
+    if rank.host.count < _MIN_STEPS_FOR_SLOWEST or rank.lacks_true_times:
+        return []
+    least_ns = max(2 * rank.times.median_ns, rank.times.median_ns + 5 * MIN_COST_NS)
+    return [step for step in rank.slowest if step.total_ns >= least_ns]
+
+
+def when(rank: Rank, step: SlowStep) -> str:
+    if not rank.has_wall_clock:
+        return "-"
+    return time.strftime("%b %d %H:%M:%S", time.localtime(step.start // 10**9))
+
+
+def odd_ranks(loop: Pass, limit: int) -> list[Rank]:
+    """The ranks that differ most from the others, oddest first."""
+    ranks = [rank for rank in loop.ranks if rank.has_steps]
+    if len(ranks) < 2:
+        return []
+    on_device = all(rank.device for rank in ranks)
+    series = [rank.times if on_device else rank.host for rank in ranks]
+    distances = oddness(
+        [
+            {row and row.path: times.per_step_ns(row) or 0 for row in (*rank.phases, None)}
+            for rank, times in zip(ranks, series, strict=True)
+        ]
+    )
+    # A rank that has died, or hangs by itself, has fewer steps or is the only one cut short.
+    counts = np.array([rank.host.count for rank in ranks])
+    distances = np.maximum(distances, np.abs(counts / np.median(counts) - 1))
+    is_cut_short = np.array([rank.cut_short for rank in ranks])
+    distances += is_cut_short != (is_cut_short.mean() > 0.5)
+    order = np.argsort(-distances, kind="stable")[:limit].tolist()
+    return [ranks[index] for index in order if distances[index] >= ODD_SHARE]
+
+
 def top_lines(rank: Rank) -> list[LineTime]:
     """The lines that have a fiftieth of the rank's time, longest first."""
     tagged_ns = sum(row.total_ns for row in rank.rows if row.parent is None and not row.worker)
@@ -62,7 +120,7 @@ def line_cells(rank: Rank, entry: LineTime) -> dict[str, Cell]:
     where = entry.row.name if entry.row else "(outside)" if entry.is_outside else "(untagged)"
     if entry.worker:
         where = f"worker: {entry.row.name}" if entry.row else "(workers)"
-    time_ns = entry.total_ns / max(len(rank.host.numbers), 1)
+    time_ns = entry.total_ns / max(rank.host.count, 1)
     return {
         "in": Cell(where, None),
         "of it": Cell(f"{entry.share:.0%}", entry.share),
@@ -126,7 +184,7 @@ def rank_comparison(loop: Pass, max_phases: int) -> tuple[list[str], list[list[C
         name = rank.label.removeprefix("rank ") + " (cut short)" * rank.cut_short
         means_ns = [times.mean_ns if rank.has_steps else None]
         means_ns += [phase_ns[path].get(rank) for path in paths]
-        line = [Cell(name, rank.number), Cell(str(len(times.numbers)), len(times.numbers))]
+        line = [Cell(name, rank.number), Cell(str(times.count), times.count)]
         line += [Cell(duration(time_ns), time_ns) for time_ns in means_ns]
         if rank.gpu:
             line.append(Cell(percent(rank.gpu.busy_share), rank.gpu.busy_share))

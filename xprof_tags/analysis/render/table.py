@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from xprof_tags.analysis import findings
+from xprof_tags.analysis.findings import citations
 from xprof_tags.analysis.measure import Pass, Rank, Report, Row, TopEntry
 from xprof_tags.analysis.model import Place, kernel_names
 from xprof_tags.analysis.model.metrics import MEMORY_NET, MEMORY_PEAK
@@ -25,7 +26,7 @@ _SCREEN_LINES = 50
 #: A blank line, a title or note, the column headings, the "(untagged)" line and the hidden tags.
 _EXTRA_LINES_PER_TABLE = 5
 _MIN_MAIN_TAGS, _MIN_SIDE_TAGS = 8, 3
-_MAX_RANKS = 8
+_MAX_RANKS, _MAX_SLOW_STEPS = 8, 3
 _MAX_FUNCTIONS = 8
 _MAX_CODE_LINES, _MAX_TAG_WIDTH = 4, 14
 _MAX_MEMORY_TAGS = 6
@@ -82,6 +83,7 @@ def _print_pass(printer: Printer, report: Report, loop: Pass, out: TextIO, max_l
     upper_sections = capture.get()
     with printer.console.capture() as capture:
         for rank in ranks:
+            _print_slowest(printer, rank)
             _print_lines(printer, rank, is_labelled=len(ranks) > 1)
         _print_ranks(printer, loop)
         _print_kernels(printer, loop, ranks)
@@ -104,6 +106,8 @@ def _print_heading(printer: Printer, loop: Pass, rank: Rank) -> None:
     printer.print(shared.rank_heading(rank), "bold")
     if answer := shared.answer(rank):
         printer.print(answer)
+    if kept := shared.describe_kept(rank):
+        printer.print(kept, "dim")
 
 
 def _print_tables(printer: Printer, rank: Rank, max_lines: int) -> None:
@@ -132,6 +136,16 @@ def _print_tables(printer: Printer, rank: Rank, max_lines: int) -> None:
         printer.print(end, "dim")
 
 
+def _print_slowest(printer: Printer, rank: Rank) -> None:
+    if steps := shared.slow_steps(rank)[: printer.limit(_MAX_SLOW_STEPS)]:
+        printer.print()
+        printer.print("Slowest steps", "bold")
+    for step in steps:
+        why = citations.why_slow(step)
+        text = f"{step.name}: {duration(step.total_ns)} on {shared.when(rank, step)}"
+        printer.print(f"  {text}, {why}" if why else f"  {text}", one_line=True)
+
+
 def _print_lines(printer: Printer, rank: Rank, *, is_labelled: bool) -> None:
     entries = rank.lines.entries if printer.show_all else shared.top_lines(rank)[:_MAX_CODE_LINES]
     if not entries:
@@ -154,10 +168,25 @@ def _print_ranks(printer: Printer, loop: Pass) -> None:
         lines = [[each.text for each in line] for line in cells]
         if printer.fits(headings, lines):
             break
-    shown = lines[: printer.limit(_MAX_RANKS)]
     printer.print()
-    printer.print_table(headings, shown)
-    printer.print_hidden_count(len(lines) - len(shown), "more rank")
+    if len(lines) <= printer.limit(_MAX_RANKS):
+        printer.print_table(headings, lines)
+        return
+    odd, line_of = shared.odd_ranks(loop, len(lines)), dict(zip(loop.ranks, lines, strict=True))
+    shown = [line_of[rank] for rank in odd[: _MAX_RANKS - 3]]
+    printer.print_table(headings, [_median_line(cells), *shown])
+    if len(odd) > len(shown):
+        printer.print_hidden_count(len(odd) - len(shown), "less odd rank")
+    if usual := len(lines) - len(odd):
+        which = f"The other {usual:,}" if odd else f"All {usual:,}"
+        printer.print(f"{which} ranks are within {shared.ODD_SHARE:.0%} of that median.", "dim")
+
+
+def _median_line(lines: list[list[shared.Cell]]) -> list[str]:
+    columns = [
+        sorted(column, key=lambda cell: cell.value or 0) for column in zip(*lines, strict=True)
+    ]
+    return ["median", *(column[len(column) // 2].text for column in columns[1:])]
 
 
 def _print_kernels(printer: Printer, loop: Pass, ranks: list[Rank]) -> None:

@@ -46,7 +46,8 @@ class TagTable(NamedTuple):
     def title(self) -> str | None:
         """Return the title of any table but the main one."""
         if self.worker:
-            return f"In {pluralize(self.rank.worker_count, 'worker')}"
+            part = ", in the parts that were kept" * self.rank.workers_are_thinned
+            return f"In {pluralize(self.rank.worker_count, 'worker')}{part}"
         if self.place is not Place.OUTSIDE_STEPS:
             return _TITLES.get(self.place)
         outside = self.rank.outside
@@ -144,8 +145,8 @@ class TagTable(NamedTuple):
         if rank.device.source == "waits":
             return "Shares are of device time, estimated from a few steps that waited for it."
         note = f"Shares are of device time, from {rank.device.source}"
-        if (covered := len(rank.device.numbers)) < len(rank.host.numbers):
-            note += f" in {covered:,} of the {len(rank.host.numbers):,} steps"
+        if (covered := rank.device.count) < rank.host.count:
+            note += f" in {covered:,} of the {rank.host.count:,} steps"
         return f"{note}."
 
 

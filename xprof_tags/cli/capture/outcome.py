@@ -100,7 +100,7 @@ def _describe_lost_files(result: Result, ranks: list[Rank], options: Options) ->
     recorders_of: dict[int, set[str]] = defaultdict(set)
     for match in filter(None, map(_FILE_NAME.fullmatch, file_names)):
         recorders_of[int(match[1])].add(_RECORDER_OF_SUFFIX.get(match[2], "framework"))
-    steps_of = {rank.number: len(rank.host.numbers) for rank in ranks}
+    steps_of = {rank.number: rank.host.count for rank in ranks}
     lost: dict[str, list[int]] = defaultdict(list)
     for part in result.parts:
         if part.stage is Stage.DONE:

@@ -112,7 +112,7 @@ class _ReportPrinter:
     def _print(self, files: list[Path], paths: list[str]) -> None:
         self._report, self._reported = None, _sizes(files)
         try:
-            self._report = _shared.read_report(paths, StepSelection())
+            self._report = _shared.read_report(paths, StepSelection(), may_skim=True)
             _shared.print_warnings(self._report.warnings)
             print()
             table.render(self._report, sys.stdout)

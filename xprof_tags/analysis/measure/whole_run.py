@@ -1,0 +1,299 @@
+"""Measures a long run as a whole, from its totals. Its sample adds what those lack."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from xprof_tags.analysis.measure import slowest, work
+from xprof_tags.analysis.measure.lines import LineTime
+from xprof_tags.analysis.measure.outside import Outside
+from xprof_tags.analysis.measure.report import LongRun, Rank, SlowStep
+from xprof_tags.analysis.measure.rows import Row
+from xprof_tags.analysis.measure.series import StepSeries, ThinnedSeries
+from xprof_tags.analysis.model import Ints, Place, Totals
+from xprof_tags.analysis.model.totals import Kind, Path, Sums, TagSum
+
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+#: A row's worker flag, place and path.
+_Key = tuple[bool, Place, Path]
+
+
+class Window(NamedTuple):
+    """One window's totals in order of time, and the indexes of the kinds of step that count."""
+
+    totals: list[Totals]
+    wanted: set[int]
+
+    def kinds(self, totals: Totals | None = None) -> list[Kind]:
+        kinds = (totals or self.totals[-1]).kinds
+        return [kind for index, kind in enumerate(kinds) if index in self.wanted]
+
+
+def without_numbers(name: str) -> str:
+    """The report and the recorder give counters the name `N`, but not always the same ones."""
+    return _NUMBER.sub("N", name)
+
+
+def measure(sample: Rank, kept: Rank, windows: list[Window], *, is_first_pass: bool) -> Rank:
+    """`sample` has one pass's sample, and `kept` has all the steps that were read."""
+    kinds = [kind for window in windows for kind in window.kinds() if kind.host.count]
+    host = _series("host", windows, lambda kind: kind.host)
+    tree = _Tree(sample.rows, _scale(sample, host, windows))
+    tree.add(Place.IN_STEPS, (tag for kind in kinds for tag in kind.host.tags))
+    tree.add(Place.OUTSIDE_STEPS, (tag for kind in kinds for tag in kind.outside.tags))
+    for last in (window.totals[-1] for window in windows if is_first_pass):
+        tree.add(Place.BEFORE_STEPS if kinds else Place.IN_STEPS, last.before)
+        tree.add(Place.AROUND_STEPS, last.around)
+    rows = tree.finish(int(host.step_ns.sum()) or _recorded_ns(windows))
+    host = replace(host, _look_up=lambda row, _: _times_of(row, host, windows, tree, "host"))
+    device = _device_series(sample, host, windows, tree)
+    times = device or host
+    _add_memory(rows, kept)
+    return replace(
+        sample,
+        rows=rows,
+        host=host,
+        device=device,
+        has_device_gaps=times.count < 0.99 * host.count,
+        outside=_outside(rows, kinds, host, times),
+        memory=kept.memory,
+        work=_work(kinds, times),
+        lines=replace(sample.lines, entries=[tree.scaled(each) for each in sample.lines.entries]),
+        is_sample=False,
+        find_slowest=lambda _: _slowest(sample, kept, windows, times.source == "events"),
+        long_run=LongRun(kept.host.count, sample.host.count, *_rare_stalls(sample, kept, kinds)),
+    )
+
+
+def _recorded_ns(windows: list[Window]) -> int:
+    return sum(each.totals[-1].end_ns - each.totals[-1].start_ns for each in windows)
+
+
+def _scale(sample: Rank, host: StepSeries, windows: list[Window]) -> float:
+    """How many times as much the whole run has as its sample."""
+    if host.has_steps:
+        return host.count / max(sample.host.count, 1)
+    return _recorded_ns(windows) / max(sample.read_ns, 1)
+
+
+def _points(
+    windows: list[Window], value: Callable[[Kind], int], count: Callable[[Kind], int]
+) -> tuple[Ints, Ints]:
+    """Return what a sum grew by from each line of totals to the next, and those lines' steps."""
+    growth, numbers = [], []
+    for window in windows:
+        last_count, last_value = 0, 0
+        for totals in window.totals:
+            kinds = window.kinds(totals)
+            steps, total = sum(map(count, kinds)), sum(map(value, kinds))
+            if steps > last_count:
+                growth.append(total - last_value)
+                numbers.append(totals.latest_step)
+                last_count, last_value = steps, total
+    return np.array(growth, np.int64), np.array(numbers, np.int64)
+
+
+def _series(source: str, windows: list[Window], of: Callable[[Kind], Sums]) -> ThinnedSeries:
+    kinds = [kind for window in windows for kind in window.kinds() if of(kind).count]
+    points = partial(_points, windows, count=lambda kind: of(kind).count)
+    counts, numbers = points(lambda kind: of(kind).count)
+    step_ns, _ = points(lambda kind: of(kind).total_ns)
+    untagged_ns, _ = points(lambda kind: of(kind).untagged_ns)
+    return ThinnedSeries(
+        source,
+        numbers,
+        np.ones(len(numbers), bool),
+        step_ns,
+        untagged_ns,
+        lambda row, activities: step_ns,
+        counts=counts,
+        histogram=[bucket for kind in kinds for bucket in of(kind).histogram if bucket[0]],
+        span=(min((k.first for k in kinds), default=0), max((k.last for k in kinds), default=0)),
+    )
+
+
+def _times_of(
+    row: Row | None, series: StepSeries, windows: list[Window], tree: _Tree, clock: str
+) -> Ints:
+    if row is None or (paths := tree.paths_in_totals.get(row)) is None:
+        return (series.step_ns * (series.share(row) or 0 if row else 1)).astype(np.int64)
+
+    def time_ns(kind: Kind) -> int:
+        return sum(ns for path, _, ns in getattr(kind, clock).tags if path in paths)
+
+    return _points(windows, time_ns, lambda kind: getattr(kind, clock).count)[0]
+
+
+def _device_series(
+    sample: Rank, host: ThinnedSeries, windows: list[Window], tree: _Tree
+) -> StepSeries | None:
+    timed = _series("events", windows, lambda kind: kind.device)
+    if timed.has_steps:
+        tags = (tag for each in windows for kind in each.kinds() for tag in kind.device.tags)
+        tree.add_device_times(tags, int(timed.step_ns.sum()))
+        return replace(
+            timed, _look_up=lambda row, _: _times_of(row, timed, windows, tree, "device")
+        )
+    if sample.device is None or not host.has_steps:
+        return None
+    # In the long run the device keeps pace with the host. The sample says how its time divides.
+    untagged_ns = (host.step_ns * (sample.device.share(None) or 0)).astype(np.int64)
+    return replace(
+        host,
+        source=sample.device.source,
+        untagged_ns=untagged_ns,
+        histogram=[(1, int(sample.device.median_ns))],
+        _look_up=lambda row, _: (host.step_ns * (row.device_share or 0 if row else 1)).astype(int),
+    )
+
+
+class _Tree:
+    """The rows of the whole run. Those that the totals lack are scaled up from the sample's."""
+
+    def __init__(self, sample_rows: list[Row], scale: float) -> None:
+        self._scale = scale
+        self._rows: dict[_Key, Row] = {}
+        self._of_sample: dict[Row | None, Row | None] = {None: None}
+        #: For each row that comes from the totals, its paths there.
+        self.paths_in_totals: dict[Row, set[Path]] = {}
+        for row in sample_rows:
+            own_scale = 1 if row.worker else scale
+            self._rows[row.worker, row.place, row.path] = self._of_sample[row] = replace(
+                row,
+                parent=self._of_sample[row.parent],
+                count=max(round(row.count * own_scale), 1),
+                total_ns=round(row.total_ns * own_scale),
+                self_ns=round(row.self_ns * own_scale),
+                device_ns=row.device_ns and round(row.device_ns * own_scale),
+            )
+
+    def _row(self, place: Place, path: Path) -> Row:
+        parent = self._row(place, path[:-1]) if len(path) > 1 else None
+        for name in (path[-1], without_numbers(path[-1]), path[-1]):
+            key = False, place, (*(parent.path if parent else ()), name)
+            if key in self._rows:
+                return self._rows[key]
+        self._rows[key] = Row(
+            len(self._rows), key[2], False, place, parent, on_training_thread=True
+        )
+        self._rows[key].is_phase = place is Place.IN_STEPS and parent is None
+        return self._rows[key]
+
+    def add(self, place: Place, tags: Iterable[TagSum]) -> None:
+        for path, calls, time_ns in tags:
+            if (row := self._row(place, path)) not in self.paths_in_totals:
+                row.count = row.total_ns = 0
+            self.paths_in_totals.setdefault(row, set()).add(path)
+            row.count, row.total_ns = row.count + calls, row.total_ns + time_ns
+
+    def add_device_times(self, tags: Iterable[TagSum], steps_ns: int) -> None:
+        device_ns: Counter[Row] = Counter()
+        for path, _, time_ns in tags:
+            device_ns[self._row(Place.IN_STEPS, path)] += time_ns
+        for row, time_ns in device_ns.items():
+            row.device_ns, row.device_share = time_ns, min(time_ns / max(steps_ns, 1), 1)
+
+    def finish(self, steps_ns: int) -> list[Row]:
+        """Return the rows in depth-first order."""
+        children = defaultdict(list)
+        for row in sorted(self._rows.values(), key=lambda row: (row.worker, row.place)):
+            children[row.parent].append(row)
+        order, stack = [], children[None][::-1]
+        while stack:
+            order.append(row := stack.pop())
+            stack += children[row][::-1]
+        for row in reversed(order):
+            if row in self.paths_in_totals or not row.count:
+                in_children_ns = sum(child.total_ns for child in children[row])
+                if not row.count:  # It is still open.
+                    row.count, row.total_ns = 1, in_children_ns
+                row.self_ns = max(row.total_ns - in_children_ns, 0)
+                shares = {Place.IN_STEPS: min(row.total_ns / max(steps_ns, 1), 1)}
+                row.share = shares.get(row.place, None if row.place is Place.AROUND_STEPS else 0)
+        return order
+
+    def scaled(self, entry: LineTime) -> LineTime:
+        row, scale = self._of_sample[entry.row], self._scale
+        if entry.row is not None and row is not None and not entry.worker:
+            scale = row.total_ns / max(entry.row.total_ns, 1)
+        return replace(entry, row=row, total_ns=entry.total_ns * scale)
+
+
+def _add_memory(rows: list[Row], kept: Rank) -> None:
+    """The block with the peak is kept, but is seldom in the sample."""
+    for row in rows:
+        if not row.worker and (own := kept.row_at(row.path, row.place)) is not None:
+            row.totals = own.totals
+
+
+def _outside(rows: list[Row], kinds: list[Kind], host: StepSeries, times: StepSeries) -> Outside:
+    host_ns = sum(kind.outside.total_ns for kind in kinds)
+    steps_ns = times.mean_ns * host.count if host.has_steps else 0
+    # On the host, this time may be a wait for the steps' work. Over a whole window, though, the
+    # device's clock and the host's advance alike.
+    total_ns = max(int(host.step_ns.sum()) + host_ns - steps_ns, 0) if host_ns else 0
+    scale = total_ns / max(host_ns, 1)
+    for row in rows:
+        row.outside_ns = row.total_ns * scale if row.place is Place.OUTSIDE_STEPS else 0
+    untagged_ns = sum(kind.outside.untagged_ns for kind in kinds)
+
+    def of(row: Row | None) -> Ints:
+        return np.array([row.total_ns if row else untagged_ns])
+
+    is_last = np.zeros(1, bool)
+    return Outside(total_ns, untagged_ns * scale, 0, host_ns, is_last, of, steps_ns + total_ns)
+
+
+def _work(kinds: list[Kind], times: StepSeries) -> dict[str, work.Work]:
+    step_count, per_step = sum(kind.host.count for kind in kinds), {}
+    if (known := sum(kind.batch_steps for kind in kinds)) >= max(work.MIN_KNOWN * step_count, 1):
+        per_step["samples"] = sum(kind.batch_samples for kind in kinds) / known
+    for unit in dict.fromkeys(unit for kind in kinds for unit in kind.work):
+        per_step[unit] = sum(kind.work.get(unit, 0) for kind in kinds) / step_count
+    return {
+        unit: work.Work(amount, amount * 1e9 / max(times.mean_ns, 1))
+        for unit, amount in per_step.items()
+        if amount
+    }
+
+
+def _rare_stalls(sample: Rank, kept: Rank, kinds: list[Kind]) -> tuple[int, int]:
+    """Return the number and the extra time of the stalls that are longer than any in the sample."""
+    times = sample.times
+    if not times.has_steps or sample.lacks_true_times or times.source == "waits":
+        return 0, 0
+    least_ns = max(2 * times.median_ns, 1.05 * times.step_ns.max())
+    buckets = [each for kind in kinds for each in getattr(kind, times.clock).histogram]
+    buckets += [(-1, -int(ns)) for ns in kept.times.step_ns[: kept.times.warm_up]]
+    long = [
+        (count, total_ns) for count, total_ns in buckets if count and total_ns / count > least_ns
+    ]
+    count, total_ns = sum(each[0] for each in long), sum(each[1] for each in long)
+    return (count, int(total_ns - count * times.median_ns)) if count > 0 else (0, 0)
+
+
+def _slowest(sample: Rank, kept: Rank, windows: list[Window], on_device: bool) -> list[SlowStep]:
+    entries = [
+        entry
+        for window in windows
+        for last in window.totals[-1:]
+        for entry in (last.slowest_on_device if on_device else last.slowest_on_host)
+        if entry.kind in window.wanted
+    ]
+    times = kept.times if on_device else kept.host
+    explainer, starts = slowest.Explainer(kept, times, sample), kept.step_starts[times.covered]
+    found = []
+    for total_ns, number, start, _ in sorted(entries, reverse=True)[: slowest.MOST_SLOWEST]:
+        distance = np.where(times.numbers == number, np.abs(starts - start), np.inf)
+        if distance.min(initial=np.inf) < total_ns:
+            found.append(explainer.explain(int(distance.argmin()))._replace(total_ns=total_ns))
+        else:
+            found.append(SlowStep(number, str(number), total_ns, start))
+    return found

@@ -1,0 +1,98 @@
+"""Nests a thread's ended ranges while the job runs, and sums them up by path."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from xprof_tags._base import names
+
+#: The names from an outermost range to a range's own.
+Path = tuple[str, ...]
+#: A start, an end and a path.
+Call = tuple[int, int, Path]
+#: A start, the negated end, whether it may overlap others, and a name. Parents so sort first.
+Range = tuple[int, int, bool, str]
+#: The end of a range that is still open.
+OPEN = 1 << 62
+
+#: Names that differ only in their numbers are told apart up to the one limit, and any to the other.
+_MOST_ALIKE_NAMES, _MOST_PATHS = 128, 4000
+_COUNTER = re.compile(rf"({names.COUNTER_WORDS})([\W_]*)\d+", re.I)
+_NUMBER = re.compile(r"\d+")
+
+
+@dataclass(slots=True)
+class Tags:
+    """The ranges in a stretch of time."""
+
+    #: For each path, the number of its calls and their time.
+    sums: dict[Path, list[int]] = field(default_factory=dict)
+    #: The time in which any of them was open.
+    tagged_ns: int = 0
+
+    def add_call(self, path: Path, time_ns: int, calls: int = 1) -> None:
+        if (sums := self.sums.get(path)) is None:
+            self.sums[path] = [calls, time_ns]
+        else:
+            sums[0] += calls
+            sums[1] += time_ns
+
+    def add(self, other: Tags, sign: int = 1) -> None:
+        self.tagged_ns += sign * other.tagged_ns
+        for path, (calls, time_ns) in other.sums.items():
+            self.add_call(path, sign * time_ns, sign * calls)
+
+    @classmethod
+    def of(cls, trees: Iterable[list[Call]], start: int, end: int) -> Tags:
+        """`start` and `end` limit the tagged time. A range that is open counts only for that."""
+        tags = cls()
+        for tree in trees:
+            began, ended, _ = tree[0]
+            if start < (until := min(ended, end)) < OPEN:
+                tags.tagged_ns += max(until - max(began, start), 0)
+                start = until
+            for began, ended, path in tree:
+                if ended < OPEN:
+                    tags.add_call(path, ended - began)
+        return tags
+
+
+class Paths:
+    """Makes the paths, and keeps them few: a counter in a name becomes `N`."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Path, str], Path] = {}
+        self._alike_names: Counter[str] = Counter()
+
+    def of(self, parent: Path, name: str) -> Path:
+        if (path := self._known.get((parent, name))) is not None:
+            return path
+        name = _COUNTER.sub(r"\1\2N", name)
+        family = _NUMBER.sub("N", name)
+        if self._alike_names[family] >= _MOST_ALIKE_NAMES:
+            name = family
+        if (parent, name) not in self._known:
+            if len(self._known) >= _MOST_PATHS:
+                return (*parent, names.OTHER_TAGS)
+            self._known[parent, name] = (*parent, name)
+            self._alike_names[family] += name != family
+        return self._known[parent, name]
+
+    def nest(self, ranges: list[Range]) -> list[list[Call]]:
+        """Return each outermost range followed by those inside it, in order of time."""
+        trees: list[list[Call]] = []
+        parents: list[Call] = []
+        for start, negated_end, may_overlap, name in sorted(ranges):
+            while parents and parents[-1][1] < -negated_end:
+                parents.pop()
+            call = start, -negated_end, self.of(parents[-1][2] if parents else (), name)
+            if parents:
+                trees[-1].append(call)
+            else:
+                trees.append([call])
+            if not may_overlap:
+                parents.append(call)
+        return trees
