@@ -5,9 +5,12 @@ docs/reports.md lists the rules and their thresholds.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from xprof_tags.analysis.findings import (
     cpu,
@@ -21,9 +24,9 @@ from xprof_tags.analysis.findings import (
     straggler,
     timing,
 )
-from xprof_tags.analysis.findings.base import Problem
+from xprof_tags.analysis.findings.base import Problem, phase_of
 from xprof_tags.analysis.findings.overlap import Explained
-from xprof_tags.analysis.measure import Pass, Rank, Report
+from xprof_tags.analysis.measure import LineTime, Pass, Rank, Report
 
 
 class Finding(NamedTuple):
@@ -33,6 +36,17 @@ class Finding(NamedTuple):
     rank: int
     #: The most that a cure could save in a step.
     saving_ns: int | None
+    #: The numbers of all the ranks that have the problem. It is worst on `rank`.
+    ranks: tuple[int, ...] = ()
+    #: The steps that lose the time, as indexes into that rank's `times`.
+    steps: tuple[int, ...] = ()
+    #: Those of that rank's lines that the evidence cites.
+    lines: tuple[LineTime, ...] = ()
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            key: getattr(self, key) for key in ("id", "evidence", "advice", "rank", "saving_ns")
+        }
 
 
 def find(report: Report, loop: Pass) -> list[Finding]:
@@ -90,15 +104,43 @@ def find(report: Report, loop: Pass) -> list[Finding]:
         if finding_id == "garbage-collection":
             evidence += pauses.on_which_ranks(ranks)
         saving_ns = None if worst.saving_ns is None else round(worst.saving_ns)
-        evidence = _capitalized(evidence)
-        findings.append(Finding(finding_id, evidence, worst.advice, rank.number, saving_ns))
+        steps = range(rank.times.warm_up) if finding_id == "warm-up" else _steps(worst, rank)
+        findings.append(
+            Finding(
+                finding_id,
+                _capitalized(evidence),
+                worst.advice,
+                rank.number,
+                saving_ns,
+                ranks=tuple(sorted({each.number for _, each in found})),
+                steps=tuple(steps),
+                lines=_cited_lines(worst, rank),
+            )
+        )
     findings.sort(key=lambda finding: -(finding.saving_ns or 0))
     if loop is report.passes[0] and (stuck := hang.find(report)):
         problem, number = stuck
-        findings.insert(
-            0, Finding("hang", _capitalized(problem.evidence), problem.advice, number, None)
-        )
+        evidence = _capitalized(problem.evidence)
+        findings.insert(0, Finding("hang", evidence, problem.advice, number, None, (number,)))
     return findings
+
+
+def _steps(problem: Problem, rank: Rank) -> list[int]:
+    """Return the steps after the warm-up that lose over half as much as the mean step does."""
+    if problem.cost is None or not rank.times.has_steps:
+        return []
+    lost_ns = problem.cost.step_ns[rank.times.steady]
+    return list((np.flatnonzero(lost_ns > lost_ns.mean() / 2) + rank.times.warm_up).tolist())
+
+
+def _cited_lines(problem: Problem, rank: Rank) -> tuple[LineTime, ...]:
+    """A line that runs in several tags is taken from the phase that loses the time."""
+    phases = (problem.cost and problem.cost.phases) or ()
+    by_place: dict[str, LineTime] = {}
+    for entry in sorted(rank.lines.entries, key=lambda each: phase_of(each.row) not in phases):
+        if re.search(rf" {re.escape(entry.line.place)}\b", problem.evidence):
+            by_place.setdefault(entry.line.place, entry)
+    return tuple(sorted(by_place.values(), key=lambda each: problem.evidence.find(each.line.place)))
 
 
 def _capitalized(text: str) -> str:

@@ -30,7 +30,7 @@ def build(report: Report) -> Data:
         "lines": lines(report),
         "gpu": whole.gpu and _gpu(whole.gpu),
         "findings": [
-            finding._asdict() for each in report.passes for finding in findings.find(report, each)
+            finding.as_json() for each in report.passes for finding in findings.find(report, each)
         ],
         "errors": [
             {"rank": rank, **error._asdict(), "path": list(error.path)}
