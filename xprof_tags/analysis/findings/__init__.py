@@ -134,10 +134,15 @@ def _steps(problem: Problem, rank: Rank) -> list[int]:
 
 
 def _cited_lines(problem: Problem, rank: Rank) -> tuple[LineTime, ...]:
-    """A line that runs in several tags is taken from the phase that loses the time."""
-    phases = (problem.cost and problem.cost.phases) or ()
+    """A line that runs in several tags is taken from the one that loses the time."""
+
+    def is_elsewhere(entry: LineTime) -> bool:
+        if problem.cost is None:
+            return not entry.is_outside
+        return entry.is_outside or phase_of(entry.row) not in (problem.cost.phases or ())
+
     by_place: dict[str, LineTime] = {}
-    for entry in sorted(rank.lines.entries, key=lambda each: phase_of(each.row) not in phases):
+    for entry in sorted(rank.lines.entries, key=is_elsewhere):
         if re.search(rf" {re.escape(entry.line.place)}\b", problem.evidence):
             by_place.setdefault(entry.line.place, entry)
     return tuple(sorted(by_place.values(), key=lambda each: problem.evidence.find(each.line.place)))
