@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from xprof_tags.analysis.model.text import duration, pluralize, visible
+from xprof_tags.analysis.render import long_names
 
 #: How many tags have their top kernels or operators listed, and how many of those each lists.
 MAX_TAGS_WITH_TOP_LIST = 3
@@ -21,6 +23,7 @@ _MAX_TITLE_WIDTH = 34
 _MIN_NAME_WIDTH = 32
 _OPERATOR_WIDTH = 36
 _INDENT = "    "
+_PLACE_AND_CODE = re.compile(r".+:\d+  ")
 
 
 class Printer:
@@ -58,6 +61,17 @@ class Printer:
             text.append("...")
         return text
 
+    def names(self, raw_names: Iterable[str], max_width: int) -> list[str]:
+        """Escape names that are shown together, and shorten each so that they stay apart.
+
+        A place with its code, which two spaces set apart, reads from the left and loses its end.
+        """
+        names = [
+            self.text(raw, max_width if _PLACE_AND_CODE.match(raw) else None).plain
+            for raw in raw_names
+        ]
+        return names if self.show_all else long_names.shorten(names, max_width)
+
     def print(self, raw: str = "", style: str | None = None, *, one_line: bool = False) -> None:
         """Print text wrapped to the terminal's width or, with `one_line`, truncated to it."""
         width = self.console.width
@@ -77,19 +91,17 @@ class Printer:
 
     def fits(self, headings: list[str], lines: list[list[str]]) -> bool:
         """Return whether a table leaves its first column enough room."""
-        short_headings = [self.text(heading, _MAX_HEADING_WIDTH).plain for heading in headings]
-        columns = zip(short_headings, *lines, strict=True)
+        columns = zip(self.names(headings, _MAX_HEADING_WIDTH), *lines, strict=True)
         return sum(max(map(cell_len, column)) + 1 for column in columns) <= self.console.width
 
     def print_table(self, headings: list[str], lines: Iterable[list[str]]) -> None:
         """Print a table. Its first column holds names, and gets the width that the others leave."""
-        short_headings = [self.text(each, _MAX_HEADING_WIDTH).plain for each in headings[1:]]
-        cells = [[headings[0], *short_headings], *lines]
+        cells = [[headings[0], *self.names(headings[1:], _MAX_HEADING_WIDTH)], *lines]
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         roomy_width = min(widths[0], _MIN_NAME_WIDTH) + sum(width + 2 for width in widths[1:])
         gap = 2 if roomy_width <= self.console.width else 1
         room = self.console.width - sum(width + gap for width in widths[1:])
-        names = [self.text(line[0], max(room, 8)).plain for line in cells]
+        names = self.names((line[0] for line in cells), max(room, 8))
         name_width = min(max(map(cell_len, names)), max(room, 8))
         for position, (name, (_, *values)) in enumerate(zip(names, cells, strict=True)):
             first, *rest = chop_cells(name, name_width) or [""]
@@ -106,10 +118,14 @@ class Printer:
         short_names: Mapping[str, str] | None = None,
     ) -> None:
         """Print the top kernels or operators with their times, as many as fit on two lines."""
-        lines = [f"{self.text(title, _MAX_TITLE_WIDTH).plain}:"]
-        for position, (name, time_ns) in enumerate(entries[: self.limit(MAX_TOP_ENTRIES)]):
-            text = self.text(short_names[name]) if short_names else self.text(name, _OPERATOR_WIDTH)
-            item = f" {text.plain} {duration(time_ns)}"
+        lines = [f"{self.names([title], _MAX_TITLE_WIDTH)[0]}:"]
+        entries = entries[: self.limit(MAX_TOP_ENTRIES)]
+        if short_names:
+            names = [self.text(short_names[name]).plain for name, _ in entries]
+        else:
+            names = self.names((name for name, _ in entries), _OPERATOR_WIDTH)
+        for position, (name, (_, time_ns)) in enumerate(zip(names, entries, strict=True)):
+            item = f" {name} {duration(time_ns)}"
             if cell_len(lines[-1] + item) + 2 <= self.console.width:
                 lines[-1] += f",{item}" if position else item
             elif len(lines) < self.limit(2):
