@@ -1,21 +1,20 @@
-"""The table, the CSV, the merged trace, and the page in a real browser."""
+"""The table, the CSV and the merged trace. The pages are in test_pages.py."""
 
 import csv
 import io
 import json
-import os
 import re
-import shutil
-import socket
-import sys
-import time
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.cells import cell_len
 
-from support import REQUIRED, copy_job, counts, run
-from traces import loop, overlapping, span, step, write
+from support import counts
+from traces import line, loop, overlapping, span, step, table_lines, write
 from xprof_tags import analysis
+from xprof_tags.analysis.render import long_names
 
 HOSTILE = ['</td><img src=x onerror="document.title=1">', "=cmd|' /C calc'!A0", 'a,"b"\n{{ 7*7 }}']
 
@@ -60,78 +59,51 @@ def test_the_merged_trace_has_every_rank_and_worker_and_reads_back(job, cli):
     assert counts(merged, worker=True) == {"decode": 1, "task": 1}
 
 
-@pytest.fixture
-def browser():
-    if "browser" not in REQUIRED and not shutil.which("chromedriver"):
-        pytest.skip("needs Chromium and its driver")
-    selenium = (__import__ if "browser" in REQUIRED else pytest.importorskip)("selenium.webdriver")
-    webdriver = getattr(selenium, "webdriver", selenium)
-    options = webdriver.ChromeOptions()
-    flags = "headless disable-gpu disable-background-networking disable-component-update"
-    if os.geteuid() == 0:
-        flags += " no-sandbox"  # Chromium refuses to start as root with its sandbox.
-    for flag in flags.split():
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
-@pytest.mark.browser
-def test_the_page(job, cli, browser):
-    assert cli("report", job, "-o", "report.html")[0] == 0
-    browser.set_window_size(500, 900)
-    browser.get(Path("report.html").absolute().as_uri())
-
-    def each(selector, value):
-        return browser.execute_script(
-            f"return [...document.querySelectorAll(arguments[0])].map(e => {value})", selector
-        )
-
-    assert browser.title == "xprof-tags report"
-    assert each("section", "e.id") == ["findings", "steps", "tags", "ranks"]
-    assert each(".finding b", "e.innerText") == ["data-bound"]
-    assert each("#tags .name", "e.textContent")[2:4] == HOSTILE[:2]
-    assert each("img, script[src], link", "1") == browser.get_log("browser") == []
-    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
-    assert each("html", "e.scrollWidth <= e.clientWidth") == [True]
-    boxes = each("#steps details:first-of-type rect", "e.getBoundingClientRect().toJSON()")
-    assert len(boxes) == 8 * 5
-    assert boxes[0]["height"] / boxes[1]["height"] == pytest.approx(3, rel=0.01)
-    assert boxes[1]["bottom"] == pytest.approx(boxes[0]["top"], abs=0.1)
-    assert len(set(each("#steps rect", "e.getAttribute('fill')"))) == 5
-
-
-@pytest.mark.browser
-def test_the_pages_columns_sort_and_children_stay_under_their_parents(cli, browser):
-    tags = {"b": (0, 10), "b9": (1, 2), "b10": (3, 8), "a": (10, 40), "c": (40, 45)}
-    path = write("a", step(0, 0, 50), *(span(name, *times) for name, times in tags.items()))
-    cli("report", path, "-o", "report.html")
-    browser.get(Path("report.html").absolute().as_uri())
-
-    def after_a_click_on(heading):
-        browser.find_element("xpath", f"//th/button[text()='{heading}']").click()
-        cells = browser.find_elements("css selector", "#tags table tr td:first-child")
-        return " ".join(cell.text for cell in cells[:6])
-
-    assert after_a_click_on("total") == "a b b10 b9 c (untagged)"
-    assert after_a_click_on("total") == "c b b9 b10 a (untagged)"
-    assert after_a_click_on("tag") == "a b b9 b10 c (untagged)"
-    assert browser.get_log("browser") == []
-
-
-def test_the_page_names_the_program_the_date_and_the_host(cli):
-    run(sys.executable, copy_job("analysis/one_tag", "<b>.py"), "x", ENABLE_PROFILE=1)
-    page = cli("report", "xprof_out", "--format", "html")[1]
-    facts = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page))
-    assert facts["Program"].endswith("&#39;&lt;b&gt;.py&#39;</code>")
-    assert facts["Host"] == socket.gethostname()
-    assert (
-        abs(time.mktime(time.strptime(facts["Date"][:19], "%Y-%m-%d %H:%M:%S")) - time.time())
-        < 4000
-    )
-
-
 def test_a_narrow_terminal(job, cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
     out = cli("report", job)[1]
     assert (max(map(len, out.splitlines())) <= 60, "median" in out) == (True, True)
+
+
+def shown_names(cli, names):
+    out = cli("report", loop("a", [dict.fromkeys(names, 5)] * 3))[1]
+    assert max(map(cell_len, out.splitlines())) <= 80
+    return [row.rsplit(maxsplit=5)[0] for row in table_lines(out) if row.split()[-3] == "3"]
+
+
+def test_a_long_name_keeps_whole_words_from_both_ends(cli):
+    (name,) = shown_names(cli, ["autograd::engine::evaluate_function: ConvolutionBackward0"])
+    assert name == "autograd::engine...ConvolutionBackward0"
+
+
+@pytest.mark.parametrize("pattern", ["{}.START.END", "START.{}.END", "START.END.{}"])
+def test_long_names_keep_what_tells_them_apart(cli, pattern):
+    pattern = pattern.replace("START", "model.encoder.block").replace(
+        "END", "self_attention.output.projection.dense"
+    )
+    words = ["query", "key", "value"]
+    names = shown_names(cli, map(pattern.format, words))
+    assert all("..." in name and word in name for name, word in zip(names, words, strict=True))
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(st.lists(st.text("ab卷_A.#: ", max_size=60), max_size=4), st.integers(8, 40))
+def test_shortened_names_fit_and_short_ones_stay(names, width):
+    for name, short in zip(names, long_names.shorten(names, width), strict=True):
+        assert cell_len(short) <= width
+        assert short == name or cell_len(name) > width
+
+
+def test_a_line_of_code_keeps_its_place_and_its_start(cli):
+    source = "loss = criterion(model(images.to(device)), labels.to(device)) / accumulation_steps"
+    samples = [value for ms in range(1, 61) for value in (ms * 1000 + 500, 0, 1)]
+    code = line("line", id=1, file="train.py", line=7, function="f", source=source)
+    path = write("a", step(0, 1, 61), code, line("samples", start_ns=0, samples=samples))
+    assert re.search(r"\ntrain.py:7  loss = criterion\(model\(.*\.\.\. ", cli("report", path)[1])
+
+
+def test_diff_answers_for_every_pass_before_any_table(cli):
+    steps = [{"forward": 5, "backward": 10}] * 20 + [{"validate": 5}] * 20
+    slower = steps[:20] + [{"validate": 15}] * 20
+    out = cli("diff", loop("a", steps), loop("b", slower))[1]
+    assert out.index("takes the same time") < out.index("is slower") < out.index("before")
