@@ -249,4 +249,4 @@ def test_backward_ranges_are_shown_under_each_tag_that_waited_for_them(cli):
         ("  net.backward", "9ms"),
     ]
     page = cli("report", path, "--format", "html")[1]
-    assert page.count("gemm</td><td>1 calls</td><td>19ms") == 2
+    assert page.count("gemm</td><td>1 call</td><td>19ms") == 2

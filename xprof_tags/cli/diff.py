@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             flag, type=_shared.span, metavar="M:N", help=f"replace --steps for the {run}"
         )
-    _shared.add_report_arguments(parser, "table", "json")
+    _shared.add_report_arguments(parser, "table", "json", "html")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -76,8 +76,13 @@ def main(arguments: argparse.Namespace) -> int:
     _shared.print_warnings([warning for warning in result.warnings if warning not in repeated])
 
     def render(out: TextIO) -> None:
-        if _shared.output_format(arguments) == "json":
+        output_format = _shared.output_format(arguments)
+        if output_format == "json":
             print(json.dumps(diff_json.build(result), indent=2), file=out)
+        elif output_format == "html":
+            from xprof_tags.analysis.render import diff_html  # Jinja is slow to import.
+
+            diff_html.render(result, before, after, out)
         else:
             diff_table.render(result, out, arguments.all)
 

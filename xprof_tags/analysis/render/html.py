@@ -2,123 +2,124 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import time
-from functools import partial
-from importlib import resources
-from typing import Any, TextIO
+import secrets
+from dataclasses import dataclass
+from typing import TextIO
 
-import jinja2
-from markupsafe import Markup
-
-from xprof_tags import __version__
 from xprof_tags.analysis import findings
-from xprof_tags.analysis.measure import Rank, Report
-from xprof_tags.analysis.measure.memory import Memory
-from xprof_tags.analysis.model import kernel_names, text
-from xprof_tags.analysis.render import plots, shared, tag_tables
+from xprof_tags.analysis.findings import Finding
+from xprof_tags.analysis.findings.base import step_name
+from xprof_tags.analysis.measure import LineTime, Pass, Rank, Report
+from xprof_tags.analysis.model import kernel_names
+from xprof_tags.analysis.model.text import join
+from xprof_tags.analysis.render import charts, shared, tag_tables, templates
 
-_MAX_TAGS_PER_TABLE = 1000
+#: With more ranks than this, only the first, the odd ones and those in findings are shown in full.
+_MAX_RANKS, _MAX_ODD_RANKS = 8, 3
+#: The ranks that are shown in full share these rows of each table of tags.
+_MAX_TAGS, _MIN_TAGS_PER_RANK = 1000, 30
 _MAX_CODE_LINES = 20
+_MAX_STEPS_NAMED = 4
 _KERNEL_NAME_WIDTH = 70
-_UNTAGGED_COLOR = "#93A1A1"
-_OTHER_TAGS_COLOR = "#586E75"
-#: A block that is lower than this fraction of the plot would be invisible.
-_MIN_BLOCK_HEIGHT = 0.0005
 
 
-def render(report: Report, out: TextIO) -> None:
-    """Write the whole page. Its policy lets no script run but its own."""
-    digest = base64.b64encode(hashlib.sha256(_resource("sort.js").encode()).digest()).decode()
-    page = _environment().get_template("page.html.jinja")
-    out.write(page.render(content=Markup(fragment(report)), script_digest=digest))
+def render(report: Report, out: TextIO, show_all: bool = False) -> None:
+    title = ": ".join(["xprof-tags report", *report.programs[:1]])
+    out.write(templates.page(title, _content(report, "", show_all)))
 
 
 def fragment(report: Report) -> str:
-    """Return the page's content, with styles that leave a surrounding notebook alone."""
-    content = _environment().get_template("report.html.jinja")
-    palette, start_ns = plots.Palette(report.passes), report.start_ns
-    return content.render(
+    """Return the page's content for a notebook, where its ids must differ from other reports'."""
+    return _content(report, f"xprof-{secrets.token_hex(4)}-", show_all=False)
+
+
+def _content(report: Report, id_prefix: str, show_all: bool) -> str:
+    views = []
+    for position, loop in enumerate(report.passes):
+        found = findings.find(report, loop)
+        ranks = loop.ranks if show_all else _choose_ranks(loop, found)
+        prefix = id_prefix + f"pass{position + 1}-" * bool(position)
+        views.append(PassView(loop, found, ranks, prefix))
+    ranks = [rank for view in views for rank in view.ranks]
+    kernels = [entry for rank in ranks for row in rank.rows for entry in row.kernels]
+    kernels += [entry for loop in report.passes if loop.gpu for entry in loop.gpu.top_kernels]
+    return templates.fill(
+        "report",
         report=report,
-        date=start_ns and time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(start_ns // 10**9)),
-        findings=[finding for loop in report.passes for finding in findings.find(report, loop)],
-        color_of=palette.of,
-        style=Markup(_resource("report.css")),
-        script=Markup(_resource("sort.js")),
+        views=views,
+        colors=charts.Colors(ranks),
+        short_names=kernel_names.shorten((each.name for each in kernels), _KERNEL_NAME_WIDTH),
+        max_tags=_MAX_TAGS if show_all else max(_MAX_TAGS // (len(ranks) or 1), _MIN_TAGS_PER_RANK),
+        charts=charts,
         shared=shared,
         tag_tables=tag_tables,
-        stacked_bars=partial(_stacked_bars, palette),
-        memory_line=_memory_line,
-        short_names=_short_kernel_names(report),
-        max_tags=_MAX_TAGS_PER_TABLE,
-        max_lines=_MAX_CODE_LINES,
-        version=__version__,
     )
 
 
-def _resource(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text("utf-8")
+def _choose_ranks(loop: Pass, found: list[Finding]) -> list[Rank]:
+    if len(loop.ranks) <= _MAX_RANKS:
+        return loop.ranks
+    numbers = {loop.ranks[0].number, *(finding.rank for finding in found)}
+    numbers |= {rank.number for rank in odd_ranks(loop, _MAX_ODD_RANKS)}
+    return [rank for rank in loop.ranks if rank.number in numbers]
 
 
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_resource),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: text.visible(value) if type(value) is str else value,
-    )
-    environment.filters.update(duration=text.duration, percent=text.percent, size=text.size)
-    return environment
+def odd_ranks(loop: Pass, limit: int) -> list[Rank]:
+    """Return the ranks with the longest mean step."""
+    with_steps = (rank for rank in loop.ranks if rank.has_steps)
+    return sorted(with_steps, key=lambda rank: -rank.times.mean_ns)[:limit]
 
 
-def _short_kernel_names(report: Report) -> dict[str, str]:
-    lists = [row.kernels for loop in report.passes for rank in loop.ranks for row in rank.rows]
-    lists += [loop.gpu.top_kernels for loop in report.passes if loop.gpu]
-    names = (entry.name for entries in lists for entry in entries)
-    return kernel_names.shorten(names, _KERNEL_NAME_WIDTH)
+@dataclass
+class PassView:
+    """What the page shows of one pass."""
 
+    loop: Pass
+    findings: list[Finding]
+    #: Those that are shown in full.
+    ranks: list[Rank]
+    id_prefix: str
 
-def _memory_line(memory: Memory) -> dict[str, Any]:
-    """Lay out a rank's memory plot, with each point's y as a fraction of the axis.
+    def id(self, *parts: object) -> str:
+        """Return an element's id. No part may be the user's text."""
+        return self.id_prefix + "-".join(map(str, parts))
 
-    The axis spans only the values, because a leak is small beside the model.
-    """
-    steps, used = plots.of_memory(memory)
-    low, high = min(used), max(used)
-    heights = [(high - each) / (high - low) if high > low else 0.5 for each in used]
-    points = " ".join(f"{x},{y:.4f} {x + 1},{y:.4f}" for x, y in enumerate(heights))
-    return {"steps": steps, "used": used, "low": low, "high": high, "points": points}
+    def rank_of(self, finding: Finding) -> Rank | None:
+        """A rank that hangs may have no part in this pass."""
+        return next((rank for rank in self.ranks if rank.number == finding.rank), None)
 
+    def findings_of(self, rank: Rank) -> list[Finding]:
+        return [finding for finding in self.findings if finding.rank == rank.number]
 
-def _stacked_bars(palette: plots.Palette, rank: Rank) -> dict[str, Any]:
-    """Lay out a rank's step plot.
+    def is_open(self, rank: Rank) -> bool:
+        """Whether a rank's sections are unfolded, as those that findings link to must be."""
+        return rank is self.ranks[0] or bool(self.findings_of(rank))
 
-    Returns the legend, the time at the top of the axis, and the blocks of all bars. A block is
-    `(x, y, height, color, title)`, with y and the height as fractions of the axis.
-    """
-    plot = plots.of_steps(rank)
-    series = [(row.name, palette.of(row), times) for row, times in plot.phases.items()]
-    plotted_times = zip(plot.untagged_ns, *(times for _, _, times in series), strict=True)
-    other_ns = [
-        max(step_ns - sum(times), 0)
-        for step_ns, times in zip(plot.step_ns, plotted_times, strict=True)
-    ]
-    if sum(other_ns) > 0.001 * sum(plot.step_ns):
-        series.append(("(other tags)", _OTHER_TAGS_COLOR, other_ns))
-    series.append(("(untagged)", _UNTAGGED_COLOR, plot.untagged_ns))
-    bars = zip(*(times for _, _, times in series), strict=True)
-    axis_max_ns = max(map(sum, bars)) or 1
-    blocks = []
-    for x, step in enumerate(plot.steps):
-        stacked_height = 0.0
-        for name, color, times in series:
-            height = times[x] / axis_max_ns
-            stacked_height += height
-            if height > _MIN_BLOCK_HEIGHT:
-                title = f"step {step}, {name}: {text.duration(times[x])}"
-                blocks.append((x, round(1 - stacked_height, 4), round(height, 4), color, title))
-    legend = [(name, color) for name, color, _ in series]
-    return {"steps": plot.steps, "legend": legend, "axis_max_ns": axis_max_ns, "blocks": blocks}
+    def longest_name(self) -> int:
+        """Return how many characters the tags' column needs, with the indentation."""
+        rows = (row for rank in self.ranks for row in rank.rows)
+        return max((len(row.name) + 2 * len(row.path) for row in rows), default=0)
+
+    def lines_of(self, rank: Rank) -> list[LineTime]:
+        """Return the longest lines, and any others that findings cite."""
+        cited = [entry for finding in self.findings_of(rank) for entry in finding.lines]
+        return list(dict.fromkeys(rank.lines.entries[:_MAX_CODE_LINES] + cited))
+
+    @staticmethod
+    def name_steps(rank: Rank, steps: tuple[int, ...]) -> str:
+        """Name a finding's steps, as in `steps 9, 19 and 29`."""
+        numbers, count = rank.times.numbers, len(steps)
+        if count == 1:
+            return f"step {step_name(numbers, steps[0])}"
+        if count == len(numbers):
+            return f"all {count:,} steps"
+        if steps[-1] - steps[0] + 1 == count:
+            return f"steps {step_name(numbers, steps[0])} to {step_name(numbers, steps[-1])}"
+        if count <= _MAX_STEPS_NAMED:
+            return f"steps {join([step_name(numbers, index) for index in steps])}"
+        return f"{count:,} of {len(numbers):,} steps"
+
+    @staticmethod
+    def name_ranks(finding: Finding) -> str:
+        count = len(finding.ranks)
+        return f"{count:,} ranks, worst on " * (count > 1) + f"rank {finding.rank}"

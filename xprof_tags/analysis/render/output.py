@@ -35,7 +35,7 @@ def render(report: Report, output_format: str, out: TextIO, *, show_all: bool = 
     elif output_format == "html":
         from xprof_tags.analysis.render import html
 
-        html.render(report, out)
+        html.render(report, out, show_all)
     else:
         from xprof_tags.analysis.render import table
 

@@ -1,4 +1,4 @@
-"""The colours and the series of the page's plots, which the JSON has too."""
+"""The series of the page's plots, which the JSON has too, and the JSON's colours."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ _MAX_POINTS = 300
 
 
 class Palette:
-    """Gives each uncoloured phase an unused colour, so that a plot can tell the phases apart."""
+    """Gives each uncoloured outermost tag an unused colour while there is one, phases first."""
 
     def __init__(self, passes: list[Pass]) -> None:
-        phases = [row for each in passes for rank in each.ranks for row in rank.phases]
-        used = {row.color for row in phases}
+        rows = [row for each in passes for rank in each.ranks for row in rank.rows]
+        outermost = [row for row in rows if row.is_phase]
+        outermost += [row for row in rows if row.parent is None and not row.is_phase]
+        used = {row.color for row in outermost}
         # The first three colours are too bright to use unless the user asks for them.
         unused = [color for color in colors._VALUES[3:] if color not in used]
         self._assigned = {}
-        for name in dict.fromkeys(row.name for row in phases if row.color is None):
+        for name in dict.fromkeys(row.name for row in outermost if row.color is None):
             if unused:
                 preferred = colors.for_name(name)
                 self._assigned[name] = preferred if preferred in unused else unused[0]
