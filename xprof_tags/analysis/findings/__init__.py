@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +55,16 @@ def find(report: Report, loop: Pass) -> list[Finding]:
 
     Each kind comes at most once, for the rank where it is worst.
     """
-    ranks = loop.ranks
+    ranks = loop.step_by_step.ranks
+    as_shown = {rank.label: rank for rank in loop.ranks}
 
     def on_each_rank(rule: Callable[[Rank], Iterator[Problem]]) -> list[tuple[Problem, Rank]]:
         return [(problem, rank) for rank in ranks for problem in rule(rank)]
+
+    def on_whole_run(rule: Callable[[Rank], Iterator[Problem]]) -> list[tuple[Problem, Rank]]:
+        """For what may be too rare for a long run's sample."""
+        wholes = (as_shown[rank.label] for rank in ranks)
+        return [(problem, rank) for rank in wholes for problem in rule(rank)]
 
     def others(rank: Rank) -> list[Rank]:
         return [other for other in ranks if other is not rank]
@@ -72,17 +79,22 @@ def find(report: Report, loop: Pass) -> list[Finding]:
         return on_each_rank(lambda rank: rule(rank, on_host[rank.host_name]))
 
     stragglers = [] if report.missing else list(straggler.find(ranks))  # It may be that one.
+    on_ranks = pauses.on_which_ranks(ranks) if len(ranks) > 1 else None
     # Causes come before their symptoms, which are left out where the causes explain them.
     problems = [
         ("recompiles", on_each_rank(pauses.recompiles)),
-        ("garbage-collection", on_each_rank(lambda rank: pauses.garbage_collection(rank, ranks))),
+        ("garbage-collection", on_each_rank(partial(pauses.garbage_collection, on_ranks=on_ranks))),
         ("cpu-starved", with_neighbours(cpu.starved)),
         ("data-bound", with_neighbours(data.blocked_by_loaders_thread)),
         ("straggler", stragglers),
         ("data-bound", with_neighbours(data.data_bound)),
         ("slowdown", on_each_rank(lambda rank: slowdown.find(rank, others(rank)))),
-        ("stalls", on_each_rank(lambda rank: stalls.find(rank, others(rank)))),
-        ("outside-steps", on_each_rank(timing.outside_steps)),
+        (
+            "stalls",
+            on_each_rank(lambda rank: stalls.find(rank, others(rank)))
+            + on_whole_run(stalls.find_rare),
+        ),
+        ("outside-steps", on_whole_run(timing.outside_steps)),
         ("untagged-time", on_each_rank(timing.untagged_time)),
         ("gpu-idle", on_each_rank(gpu.idle)),
         ("exposed-communication", on_each_rank(gpu.exposed_communication)),
@@ -97,14 +109,10 @@ def find(report: Report, loop: Pass) -> list[Finding]:
             continue
         explained.add(found)
         worst, rank = max(found, key=lambda item: item[0].severity)
-        where = [f"on {rank.label}"] * (len(ranks) > 1)
-        if loop.name is not None:
-            where.append(f"{'after' if finding_id == 'outside-steps' else 'in'} the {loop.name}")
-        evidence = ", ".join([*where, worst.evidence])
-        if finding_id == "garbage-collection":
-            evidence += pauses.on_which_ranks(ranks)
+        evidence = ", ".join([*_where(finding_id, loop, rank), worst.evidence])
         saving_ns = None if worst.saving_ns is None else round(worst.saving_ns)
         steps = range(rank.times.warm_up) if finding_id == "warm-up" else _steps(worst, rank)
+        shown = as_shown[rank.label]
         findings.append(
             Finding(
                 finding_id,
@@ -113,8 +121,8 @@ def find(report: Report, loop: Pass) -> list[Finding]:
                 rank.number,
                 saving_ns,
                 ranks=tuple(sorted({each.number for _, each in found})),
-                steps=tuple(steps),
-                lines=_cited_lines(worst, rank),
+                steps=tuple(steps) if shown is rank else (),
+                lines=_cited_lines(worst, shown),
             )
         )
     findings.sort(key=lambda finding: -(finding.saving_ns or 0))
@@ -123,6 +131,16 @@ def find(report: Report, loop: Pass) -> list[Finding]:
         evidence = _capitalized(problem.evidence)
         findings.insert(0, Finding("hang", evidence, problem.advice, number, None, (number,)))
     return findings
+
+
+def _where(finding_id: str, loop: Pass, rank: Rank) -> Iterator[str]:
+    if len(loop.ranks) > 1:
+        yield f"on {rank.label}"
+    steps = f"the {loop.name or 'steps'}"
+    if rank.is_sample and rank.has_steps:
+        yield f"in a sample of {rank.host.count:,} of {steps}"
+    elif loop.name is not None:
+        yield f"{'after' if finding_id == 'outside-steps' else 'in'} {steps}"
 
 
 def _steps(problem: Problem, rank: Rank) -> list[int]:

@@ -35,7 +35,8 @@ _WITH_MANY_RANKS = (
 )
 
 
-def garbage_collection(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
+def garbage_collection(rank: Rank, on_ranks: str | None) -> Iterator[Problem]:
+    """`on_ranks` is from `on_which_ranks`, or None if the job has one rank."""
     pauses = rank.collections
     lost_ns = _lost_ns(rank, pauses.step_ns)
     if (share := steady_share(rank, lost_ns)) < _MIN_SHARE:
@@ -57,8 +58,8 @@ def garbage_collection(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
     saving_ns, sentence = gain_of(rank, share)
     yield Problem(
         share,
-        evidence + sentence,
-        advice + _WITH_MANY_RANKS * (len(ranks) > 1),
+        evidence + sentence + (on_ranks or ""),
+        advice + _WITH_MANY_RANKS * (on_ranks is not None),
         saving_ns,
         Cost(lost_ns, _phases(pauses, durations)),
     )
@@ -67,9 +68,8 @@ def garbage_collection(rank: Rank, ranks: list[Rank]) -> Iterator[Problem]:
 def on_which_ranks(ranks: list[Rank]) -> str:
     """Return a sentence to append, if several ranks have long collections."""
     shares = [each.collections.step_ns.sum() / max(each.host.step_ns.sum(), 1) for each in ranks]
-    affected = [
-        each.number for each, share in zip(ranks, shares, strict=True) if share >= max(shares) / 4
-    ]
+    least = max(shares) / 4
+    affected = [each.number for each, share in zip(ranks, shares, strict=True) if share >= least]
     if len(affected) < 2:
         return ""
     which = (

@@ -174,6 +174,10 @@ class ThinnedSeries(StepSeries):
         return self.span
 
     @cached_property
+    def warm_up(self) -> int:
+        return 0
+
+    @cached_property
     def median_ns(self) -> float:
         buckets = sorted((total_ns / count, count) for count, total_ns in self.histogram)
         up_to = np.cumsum([count for _, count in buckets])

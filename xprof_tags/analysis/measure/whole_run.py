@@ -56,6 +56,7 @@ def measure(sample: Rank, kept: Rank, windows: list[Window], *, is_first_pass: b
     device = _device_series(sample, host, windows, tree)
     times = device or host
     _add_memory(rows, kept)
+    entries = sorted(map(tree.scaled, sample.lines.entries), key=lambda each: -each.total_ns)
     return replace(
         sample,
         rows=rows,
@@ -65,7 +66,7 @@ def measure(sample: Rank, kept: Rank, windows: list[Window], *, is_first_pass: b
         outside=_outside(rows, kinds, host, times),
         memory=kept.memory,
         work=_work(kinds, times),
-        lines=replace(sample.lines, entries=[tree.scaled(each) for each in sample.lines.entries]),
+        lines=replace(sample.lines, entries=entries),
         is_sample=False,
         find_slowest=lambda _: _slowest(sample, kept, windows, times.source == "events"),
         long_run=LongRun(kept.host.count, sample.host.count, *_rare_stalls(sample, kept, kinds)),

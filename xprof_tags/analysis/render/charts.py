@@ -136,7 +136,7 @@ def of_steps(rank: Rank, colors: Colors, compared: Iterable[Rank] = ()) -> Chart
     series["(untagged)", _UNTAGGED] = plot.untagged_ns
     top_ns = max(map(_highest_step_ns, {rank, *compared}))
     chart = _stack("step", plot.steps, plot.step_ns, series, top_ns)
-    notes = ["Each bar is the mean of several steps."] * (len(plot.steps) < len(rank.times.numbers))
+    notes = ["Each bar is the mean of several steps."] * (len(plot.steps) < rank.times.count)
     if max(plot.step_ns) > top_ns:
         longest = duration(int(rank.times.step_ns.max()))
         notes.append(f"The warm-up is cut off: a step takes up to {longest}.")
@@ -147,7 +147,7 @@ def _highest_step_ns(rank: Rank) -> float:
     """Return the time that the axis of a rank's steps must reach."""
     step_ns = plots.of_steps(rank).step_ns
     first_steady = columns_of(rank, [rank.times.warm_up])[0]
-    if rank.times.warm_up and len(step_ns) < len(rank.times.numbers):
+    if rank.times.warm_up and len(step_ns) < rank.times.count:
         first_steady += 1  # That bar may be a mean with the warm-up.
     steady_ns = max(step_ns[first_steady:], default=max(step_ns))
     return steady_ns if max(step_ns) > _CUT_OFF_RATIO * steady_ns else max(step_ns)

@@ -8,7 +8,6 @@ from typing import TextIO
 
 from xprof_tags.analysis import findings
 from xprof_tags.analysis.findings import Finding
-from xprof_tags.analysis.findings.base import step_name
 from xprof_tags.analysis.measure import LineTime, Pass, Rank, Report
 from xprof_tags.analysis.model import kernel_names
 from xprof_tags.analysis.model.text import join
@@ -60,14 +59,8 @@ def _choose_ranks(loop: Pass, found: list[Finding]) -> list[Rank]:
     if len(loop.ranks) <= _MAX_RANKS:
         return loop.ranks
     numbers = {loop.ranks[0].number, *(finding.rank for finding in found)}
-    numbers |= {rank.number for rank in odd_ranks(loop, _MAX_ODD_RANKS)}
+    numbers |= {rank.number for rank in shared.odd_ranks(loop, _MAX_ODD_RANKS)}
     return [rank for rank in loop.ranks if rank.number in numbers]
-
-
-def odd_ranks(loop: Pass, limit: int) -> list[Rank]:
-    """Return the ranks with the longest mean step."""
-    with_steps = (rank for rank in loop.ranks if rank.has_steps)
-    return sorted(with_steps, key=lambda rank: -rank.times.mean_ns)[:limit]
 
 
 @dataclass
@@ -110,13 +103,13 @@ class PassView:
         """Name a finding's steps, as in `steps 9, 19 and 29`."""
         numbers, count = rank.times.numbers, len(steps)
         if count == 1:
-            return f"step {step_name(numbers, steps[0])}"
+            return f"step {rank.times.name(steps[0])}"
         if count == len(numbers):
             return f"all {count:,} steps"
         if steps[-1] - steps[0] + 1 == count:
-            return f"steps {step_name(numbers, steps[0])} to {step_name(numbers, steps[-1])}"
+            return f"steps {rank.times.name(steps[0])} to {rank.times.name(steps[-1])}"
         if count <= _MAX_STEPS_NAMED:
-            return f"steps {join([step_name(numbers, index) for index in steps])}"
+            return f"steps {join([rank.times.name(index) for index in steps])}"
         return f"{count:,} of {len(numbers):,} steps"
 
     @staticmethod

@@ -49,17 +49,21 @@ class StepPlot(NamedTuple):
 
 def of_steps(rank: Rank) -> StepPlot:
     times = rank.times
-    step_count = len(times.numbers)
-    point_starts = np.arange(0, step_count, math.ceil(step_count / _MAX_POINTS))
-    steps_per_point = np.diff(np.r_[point_starts, step_count])
+    # An entry of a long run's series holds many steps, and a point may take a part of one.
+    steps_until = np.r_[0, np.cumsum(times.steps_per_entry)]
+    steps_per_point = math.ceil(times.count / min(len(times.numbers), _MAX_POINTS))
+    edges = np.r_[np.arange(0, times.count, steps_per_point), times.count]
+    entry = np.searchsorted(steps_until, edges[:-1], "right") - 1
+    first_steps = times.numbers[entry] - (steps_until[entry + 1] - 1 - edges[:-1])
 
-    def point_means(step_values: Ints) -> list[float]:
-        return list((np.add.reduceat(step_values, point_starts) / steps_per_point).tolist())
+    def point_means(values: Ints) -> list[float]:
+        sums_until = np.interp(edges, steps_until, np.r_[0, np.cumsum(values)])
+        return list((np.diff(sums_until) / np.diff(edges)).tolist())
 
     phases = [row for row in rank.phases if times.share(row) is not None]
     longest = sorted(phases, key=lambda row: -(times.share(row) or 0))[:_MAX_PHASES]
     return StepPlot(
-        times.numbers[point_starts].tolist(),
+        np.maximum(first_steps, times.first_and_last[0]).tolist(),
         point_means(times.step_ns),
         point_means(times.untagged_ns),
         {row: point_means(times.of(row)) for row in phases if row in longest},

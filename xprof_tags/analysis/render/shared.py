@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xprof_tags.analysis.findings import citations
 from xprof_tags.analysis.measure import LineTime, Pass, Rank
 from xprof_tags.analysis.measure.gpu import ACTIVITIES, Gpu
 from xprof_tags.analysis.measure.memory import Memory
@@ -80,10 +81,12 @@ def slow_steps(rank: Rank) -> list[SlowStep]:
     return [step for step in rank.slowest if step.total_ns >= least_ns]
 
 
-def when(rank: Rank, step: SlowStep) -> str:
-    if not rank.has_wall_clock:
-        return "-"
-    return time.strftime("%b %d %H:%M:%S", time.localtime(step.start // 10**9))
+def describe_slow_step(rank: Rank, step: SlowStep) -> str:
+    """Such as ``1200: 2.1s on Mar 01 14:02:11, in "data", at data.py:42``."""
+    text = f"{step.name}: {duration(step.total_ns)}"
+    if rank.has_wall_clock:
+        text += time.strftime(" on %b %d %H:%M:%S", time.localtime(step.start // 10**9))
+    return f"{text}, {why}" if (why := citations.why_slow(step)) else text
 
 
 def odd_ranks(loop: Pass, limit: int) -> list[Rank]:

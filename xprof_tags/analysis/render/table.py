@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import TextIO
 
 from xprof_tags.analysis import findings
-from xprof_tags.analysis.findings import citations
 from xprof_tags.analysis.measure import Pass, Rank, Report, Row, TopEntry
 from xprof_tags.analysis.model import Place, kernel_names
 from xprof_tags.analysis.model.metrics import MEMORY_NET, MEMORY_PEAK
@@ -141,9 +140,7 @@ def _print_slowest(printer: Printer, rank: Rank) -> None:
         printer.print()
         printer.print("Slowest steps", "bold")
     for step in steps:
-        why = citations.why_slow(step)
-        text = f"{step.name}: {duration(step.total_ns)} on {shared.when(rank, step)}"
-        printer.print(f"  {text}, {why}" if why else f"  {text}", one_line=True)
+        printer.print(f"  {shared.describe_slow_step(rank, step)}", one_line=True)
 
 
 def _print_lines(printer: Printer, rank: Rank, *, is_labelled: bool) -> None:
