@@ -121,7 +121,8 @@ def find(report: Report, loop: Pass) -> list[Finding]:
     if loop is report.passes[0] and (stuck := hang.find(report)):
         problem, number = stuck
         evidence = _capitalized(problem.evidence)
-        findings.insert(0, Finding("hang", evidence, problem.advice, number, None, (number,)))
+        hanging = tuple(sorted({number, *report.hangs}))
+        findings.insert(0, Finding("hang", evidence, problem.advice, number, None, hanging))
     return findings
 
 
