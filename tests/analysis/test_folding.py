@@ -136,7 +136,7 @@ def test_training_and_evaluation_are_judged_apart(cli, boundary):
     assert passes(path) == {'steps with "backward"': 16, 'steps without "backward"': 18}
     assert list(findings(path)) == ["data-bound"]
     assert findings(path)["data-bound"].startswith('In the steps without "backward", waiting in')
-    training, evaluation = cli("report", path)[1].split('The steps without "backward"\n')
+    training, evaluation = cli("report", path)[1].split("Details of the")[1:]
     assert [table_lines(out)[1].split()[1] for out in (training, evaluation)] == ["32.3%", "55.6%"]
     assert cli("report", path, "--format", "html")[1].count('<h2 class="pass">') == 2
 

@@ -55,7 +55,7 @@ def test_a_long_file_that_is_cut_off_or_damaged(encoding):
     lines = timed_loop("a", [{"x": (1, 1)}] * 2000).read_text().splitlines()
     Path("a").write_text("\n".join(lines[:5003]) + '\n{"ph": "X", "na', encoding=encoding)
     report = analysis.load("a")
-    assert (counts(report), "middle of an event" in report["warnings"][1]) == ({"x": 1000}, True)
+    assert (counts(report), "middle of an event" in report["warnings"][0]) == ({"x": 1000}, True)
     lines[7000] = "@" + lines[7000]
     Path("a").write_text("\n".join(lines), encoding=encoding)
     with pytest.raises(analysis.TraceError, match="damaged in line 7001 "):

@@ -125,7 +125,7 @@ BAD_FILES = {
     "limit of 200 times its size": lambda: gzip.compress(b"[" + b" " * (70 << 20)),
     "gzip data is damaged": lambda: b"\x1f\x8b\x08" + b"\xff" * 99,
     "damaged in line 3": lambda: loop("x", STEPS).read_bytes().replace(b'"X"', b"X", 1),
-    "Upgrade": lambda: loop("x", STEPS).read_bytes().replace(b'"format": 1', b'"format": 2'),
+    "Upgrade": lambda: loop("x", STEPS).read_bytes().replace(b'"format": 1', b'"format": 3'),
     "cProfile file is damaged": lambda: b"\xfb\xa9\x03z",
     "nsys": lambda: b"NVIDIA Tegra Profiler Report 1@2\n",
 }

@@ -29,7 +29,7 @@ def test_a_range_is_timed_on_the_stream_that_was_current_at_its_start(timed):
     times, errors = timed("side_stream")
     assert len(times["main"]) == len(times["side"]) == 3
     assert 9 < min(times["side"]) < 25 < min(times["main"])
-    steps = trace_metadata("xprof_tags step measurement")
+    steps = [step for step in trace_metadata("xprof_tags step measurement") if "device_ns" in step]
     assert [step["device_ns"] > 25 * MS for step in steps[:3]] == [True] * 3
     assert (trace_notes(), "xprof_tags" in errors) == ({"device_time": True}, False)
 

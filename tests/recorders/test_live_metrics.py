@@ -112,6 +112,17 @@ def test_a_batch_whose_first_dimension_is_not_its_samples_gives_no_rate():
     assert analysis.load("xprof_out")["throughput"] == {}
 
 
+@pytest.mark.torch
+def test_two_loaders_in_a_step_give_no_rate():
+    kit = LOOPS["torch"]()
+    net = kit.net()
+    optimizer = kit.optimizer(net)
+    with Profiler(enabled=True, auto_tag=True):
+        for labelled, unlabelled in zip(kit.loader(6), kit.loader(6), strict=True):
+            kit.train(net, optimizer, labelled + unlabelled)
+    assert analysis.load("xprof_out")["throughput"] == {}
+
+
 def test_on_a_gpu_the_figures_are_device_times_and_nothing_waits(gpu):
     gpu.require("torch")
     rows, waits = json.loads(gpu.job("gpu/live_metrics", XPROF_TAGS_ENABLED=1).stdout)

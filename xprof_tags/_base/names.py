@@ -74,3 +74,10 @@ def split_step(name: str) -> tuple[int | None, str]:
         if dash > 0 and digits.isascii() and digits.isdigit() and len(digits) < 19:
             return int(name[5:dash]), name[dash + 1 :]
     return None, name
+
+
+def without_numbers(name: str) -> str:
+    """`Batch 7` gives `Batch N`."""
+    import re  # It would slow `import xprof_tags`.
+
+    return re.sub(r"\d+(\.\d+)?", "N", name)

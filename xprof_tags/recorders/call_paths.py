@@ -18,10 +18,10 @@ Range = tuple[int, int, bool, str]
 #: The end of a range that is still open.
 OPEN = 1 << 62
 
-#: Names that differ only in their numbers are told apart up to the one limit, and any to the other.
-_MOST_ALIKE_NAMES, _MOST_PATHS = 128, 4000
-_COUNTER = re.compile(rf"({names.COUNTER_WORDS})([\W_]*)\d+", re.I)
-_NUMBER = re.compile(r"\d+")
+#: Siblings that differ only in their numbers are told apart up to these limits.
+_MOST_COUNTER_VALUES, _MOST_ALIKE_NAMES = 10, 128
+_MOST_PATHS, _MOST_LEVELS = 4000, 64
+_COUNTER = re.compile(rf"({names.COUNTER_WORDS})[\W_]*\d", re.I)
 
 
 @dataclass(slots=True)
@@ -61,24 +61,26 @@ class Tags:
 
 
 class Paths:
-    """Makes the paths, and keeps them few: a counter in a name becomes `N`."""
+    """Makes the paths, and keeps them few: among many numbered names, the number becomes `N`."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[Path, str], Path] = {}
-        self._alike_names: Counter[str] = Counter()
+        self._alike_names: Counter[tuple[Path, str]] = Counter()
 
     def of(self, parent: Path, name: str) -> Path:
         if (path := self._known.get((parent, name))) is not None:
             return path
-        name = _COUNTER.sub(r"\1\2N", name)
-        family = _NUMBER.sub("N", name)
-        if self._alike_names[family] >= _MOST_ALIKE_NAMES:
+        if len(parent) >= _MOST_LEVELS:
+            return (*parent[:_MOST_LEVELS], names.OTHER_TAGS)
+        family = names.without_numbers(name)
+        limit = _MOST_COUNTER_VALUES if _COUNTER.search(name) else _MOST_ALIKE_NAMES
+        if self._alike_names[parent, family] >= limit:
             name = family
         if (parent, name) not in self._known:
             if len(self._known) >= _MOST_PATHS:
                 return (*parent, names.OTHER_TAGS)
             self._known[parent, name] = (*parent, name)
-            self._alike_names[family] += name != family
+            self._alike_names[parent, family] += 1
         return self._known[parent, name]
 
     def nest(self, ranges: list[Range]) -> list[list[Call]]:

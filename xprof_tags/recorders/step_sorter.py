@@ -6,13 +6,14 @@ The totals of a long run and the figures of `on_metrics` come from these steps.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xprof_tags._base import names
 from xprof_tags._base.names import Tag
 from xprof_tags.recorders.call_paths import OPEN, Call, Path, Paths, Range, Tags
+from xprof_tags.recorders.thinning import Span
 from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
 
 #: So many ranges may wait for their step's end, and so many steps for their device times.
@@ -34,6 +35,8 @@ class Step:
     marks: dict[str, int] = field(default_factory=dict)
     #: Whether it waited for the device, and so for the work of earlier steps.
     has_waited: bool = False
+    #: How long its thread waited for a CPU.
+    run_queue_ns: int = 0
 
 
 class Listener:
@@ -61,7 +64,9 @@ class StepSorter:
         self._listeners, self._thread_id, self._open_ranges = listeners, thread_id, open_ranges
         self._paths = Paths()
         self._ranges: list[Range] = []
-        self._around: set[Path] = set()
+        #: Names without their numbers.
+        self._around: set[str] = set()
+        self._never_popped: set[str] = set()
         #: The running step. A long one gets its tags in parts, and has them up to that time.
         self.step: Step | None = None
         self._has_tags_until = 0
@@ -113,7 +118,7 @@ class StepSorter:
             self._ranges = [each for each in self._ranges if each[0] < step.start]
             return
         recorded_start, recorded_ns, is_long = step.start, end - step.start, bool(step.tags.sums)
-        trees = self._take_trees(around_before=step.start)
+        trees = self._take_trees(ending=(step.start, end))
         if names.LATE_START in marks:
             self._correct_start(step, end - marks[names.LATE_START])
         trees, later = self._in_step(trees, step.start), []
@@ -144,23 +149,45 @@ class StepSorter:
     def _previous_end(self) -> int:
         return self._previous.start + self._previous.total_ns if self._previous else 0
 
-    def _take_trees(self, around_before: int = 0) -> list[list[Call]]:
-        """Nest the waiting ranges. One around whole steps, such as an epoch, is no parent."""
+    def _take_trees(self, ending: Span | None = None) -> list[list[Call]]:
+        """Nest the waiting ranges. `ending` has the times of a step that ends now."""
         ranges, self._ranges = self._ranges, []
-        previous_start, previous_end = self._previous and self._previous.start, self._previous_end()
-        for tag, start in self._open_ranges(self._thread_id):
-            path = self._paths.of((), tag.name)
-            if start < (around_before or previous_start or 0):
-                self._around.add(path)
-            elif path not in self._around:
-                ranges.append((start, -OPEN, False, tag.name))
-        for each in [each for each in ranges if each[0] < previous_end and -each[1] < OPEN]:
-            start, negated_end, _, name = each
-            if (path := self._paths.of((), name)) in self._around or start < (previous_start or 0):
-                ranges.remove(each)
-                for listener in self._listeners:
-                    listener.add_around(path, -negated_end - start)
+        previous_end = self._previous_end()
+        if ranges and min(ranges)[0] < previous_end:
+            ranges = [each for each in ranges if each[0] >= previous_end or self._is_parent(each)]
+        if open_ranges := self._open_ranges(self._thread_id):
+            ranges += self._open_parents(open_ranges, ending)
         return self._paths.nest(ranges)
+
+    def _is_parent(self, ended: Range) -> bool:
+        """One that began before the last step's end may be around whole steps, as an epoch is."""
+        start, negated_end, _, name = ended
+        if (family := names.without_numbers(name)) in self._never_popped:
+            return False
+        if family not in self._around and self._previous and start >= self._previous.start:
+            return True
+        for listener in self._listeners:
+            listener.add_around(self._paths.of((), name), -negated_end - start)
+        return False
+
+    def _open_parents(
+        self, open_ranges: list[tuple[Tag, int]], ending: Span | None
+    ) -> Iterator[Range]:
+        step_start = ending[0] if ending else self._previous.start if self._previous else 0
+        earlier: dict[str, int] = {}
+        for tag, start in open_ranges:
+            family = names.without_numbers(tag.name)
+            if start < step_start:
+                earlier[family] = start
+            elif ending and (family in earlier or family in self._never_popped):
+                # It is pushed in each step and never popped, so it ends with its step.
+                if family not in self._never_popped and earlier[family] < self._previous_end():
+                    yield earlier[family], -self._previous_end(), False, tag.name
+                self._never_popped.add(family)
+                yield start, -ending[1], False, tag.name
+            elif family not in self._around:
+                yield start, -OPEN, False, tag.name
+        self._around.update(earlier)
 
     def _in_step(self, trees: list[list[Call]], start: int) -> list[list[Call]]:
         """Pass on the ranges that have their middle before a step, and return the others."""
@@ -215,7 +242,7 @@ class StepSorter:
         while self._waiting and self._waiting[0][0].start <= start:
             step, trees = self._waiting.popleft()
             if step.start == start and (tags := self._on_device(trees)) is not None:
-                step.tags, step.total_ns = tags, device_ns
+                step.tags, step.total_ns, step.run_queue_ns = tags, device_ns, 0
                 for listener in self._listeners:
                     listener.add_device_step(step)
 

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import deque
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from xprof_tags._base import names
 from xprof_tags.recorders.call_paths import Path, Tags
@@ -18,6 +19,7 @@ _MOST_KINDS, _MOST_SLOWEST, _MOST_UNITS = 16, 10, 32
 _MOST_PARTS = 16
 #: A histogram has so many buckets for each doubling of the time, so each is about 4% wide.
 _BUCKETS_PER_DOUBLING = 16
+_phase = lru_cache(1024)(names.without_numbers)
 
 
 @dataclass(slots=True)
@@ -27,7 +29,7 @@ class _Sums:
     count: int = 0
     total_ns: int = 0
     tags: Tags = field(default_factory=Tags)
-    #: The number and the time of the steps in each bucket.
+    #: For each bucket: the number of its steps, their time, and their wait for a CPU.
     histogram: dict[int, list[int]] = field(default_factory=dict)
 
     def add(self, step: Step, sign: int = 1) -> None:
@@ -35,9 +37,10 @@ class _Sums:
         self.total_ns += sign * step.total_ns
         self.tags.add(step.tags, sign)
         bucket = int(math.log2(step.total_ns + 1) * _BUCKETS_PER_DOUBLING)
-        sums = self.histogram.get(bucket) or self.histogram.setdefault(bucket, [0, 0])
+        sums = self.histogram.get(bucket) or self.histogram.setdefault(bucket, [0, 0, 0])
         sums[0] += sign
         sums[1] += sign * step.total_ns
+        sums[2] += sign * min(step.run_queue_ns, step.total_ns)
 
     def facts(self) -> dict[str, object]:
         return {
@@ -89,7 +92,7 @@ class Totals(Listener):
     def __init__(self) -> None:
         #: How often the steps' numbers have started again, as they may in each epoch.
         self.restarts = 0
-        self._kinds: dict[frozenset[Path], _Kind] = {}
+        self._kinds: dict[frozenset[str], _Kind] = {}
         self._recent: deque[tuple[Step, _Kind]] = deque(maxlen=_MOST_PARTS)
         self._before, self._around = Tags(), Tags()
         #: On each clock: a step's time, its number, its start, its host time and its kind, sorted.
@@ -125,8 +128,10 @@ class Totals(Listener):
             self._awaited.pop(part.start, None)
             slowest = self._slowest["host"]
             slowest[:] = [each for each in slowest if each[2] != part.start]
+            gap_ns = whole.start - part.start - part.total_ns
+            kind.outside.total_ns = max(kind.outside.total_ns - gap_ns, 0)
             whole.number, whole.start = part.number, part.start
-            whole.total_ns += part.total_ns
+            whole.total_ns += part.total_ns + gap_ns
             whole.batch_samples += part.batch_samples
             whole.tags.add(part.tags)
             for unit, amount in part.work.items():
@@ -134,7 +139,7 @@ class Totals(Listener):
         return whole
 
     def _kind_of(self, step: Step) -> _Kind:
-        phases = frozenset([path for path in step.tags.sums if len(path) == 1])
+        phases = frozenset([_phase(path[0]) for path in step.tags.sums if len(path) == 1])
         if (kind := self._kinds.get(phases)) is not None:
             return kind
         if len(self._kinds) >= _MOST_KINDS:

@@ -30,6 +30,8 @@ from xprof_tags.recorders.watchers import Watcher, Watchers
 
 _BUFFER_LIMIT = 1024 * VALUES_PER_RANGE
 _FLUSH_EVERY_NS = 1_000_000_000
+#: A push that is never popped makes the stack grow with every step.
+_MOST_OPEN_RANGES = 32
 
 
 class TraceRecorder(Recorder):
@@ -92,7 +94,7 @@ class TraceRecorder(Recorder):
     def _open_ranges(self, thread_id: int) -> list[tuple[Tag, int]]:
         """The tag and the start of each range that is open on a thread."""
         found = []
-        for _, tag, _, _, token in tuple(stack.all_stacks.get(thread_id, ())):
+        for _, tag, _, _, token in stack.all_stacks.get(thread_id, [])[-_MOST_OPEN_RANGES:]:
             if type(token) is list and self.position is not None:
                 token = token[self.position]
             # Another token is of a range that began in an earlier window.
@@ -208,6 +210,7 @@ class TraceRecorder(Recorder):
         end, step, thread_id = self._now(), self._step, self._step_thread
         start, args = step.start, f',"args":{{"step":{step.number}}}'
         values = self._scheduler.end_step() | self._gauge.sample()
+        step.run_queue_ns = values.get("run_queue_ns", 0)
         ranges = take_all(self._ended_ranges)
         self._sorter.add_ranges(ranges)
         self._sorter.end_step(end, is_last=self._is_closing, times_device=self._times_device())

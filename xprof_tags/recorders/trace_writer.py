@@ -16,7 +16,7 @@ from xprof_tags.recorders.trace_file import LASTING, TOTALS, LateLine, TraceFile
 
 _THREAD_NAME_LIMIT = 4096
 #: The totals are written this often, and after this many bytes. A killed job loses no more of them.
-TOTALS_EVERY_NS, _TOTALS_EVERY_BYTES = 3_000_000_000, 1_000_000
+TOTALS_EVERY_NS, TOTALS_EVERY_BYTES = 3_000_000_000, 1_000_000
 
 
 class TraceWriter:
@@ -81,7 +81,7 @@ class TraceWriter:
         """After `write`, do what is due. `catch_up` brings the totals up to date."""
         if (
             now - self._totals_written_at >= TOTALS_EVERY_NS
-            or self.file.written - self._totals_written_after >= _TOTALS_EVERY_BYTES
+            or self.file.written - self._totals_written_after >= TOTALS_EVERY_BYTES
         ):
             catch_up()
             self.write_totals(now)

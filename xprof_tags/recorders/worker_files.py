@@ -11,7 +11,7 @@ from xprof_tags.recorders import files, thinning
 from xprof_tags.recorders.thinning import Part, Span
 
 #: Nothing is deleted below this size. A file counts as at least the other, to bound their number.
-PRUNE_FROM_BYTES, _LEAST_FILE_BYTES = 13_000_000, 32_000
+PRUNE_FROM_BYTES, LEAST_FILE_BYTES = 13_000_000, 32_000
 _NAME = re.compile(r"(\d{8}-\d{6})-.*-(\d+)-\d+\.trace\.json.*")
 
 
@@ -27,7 +27,7 @@ def prune(folder: str, owner: str, slowest: list[Span]) -> bool:
                 began_ns = int(time.mktime(time.strptime(name[1], files.TIME_FORMAT))) * 10**9
                 status = os.stat(path)
                 span = began_ns - offset, status.st_mtime_ns - offset
-                paths[Part(span, 0, [], max(status.st_size, _LEAST_FILE_BYTES))] = path
+                paths[Part(span, 0, [], max(status.st_size, LEAST_FILE_BYTES))] = path
     if sum(part.size for part in paths) < PRUNE_FROM_BYTES:
         return False
     kept = thinning.ends_and_slowest(sorted(paths, key=lambda part: part.span), slowest)

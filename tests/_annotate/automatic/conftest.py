@@ -4,6 +4,7 @@ import gc
 
 import pytest
 
+from long_runs import report_from_totals
 from loops import LOOPS, outline
 from support import OTHER_BACKEND, depth
 from xprof_tags import Profiler, analysis
@@ -38,7 +39,10 @@ class Run:
     def report(self):
         self.profiler.close()
         assert depth() == 0
-        return analysis.load("xprof_out")
+        report = analysis.load("xprof_out")
+        if report["steps"]:  # A long run would have the same steps, though it has only its totals.
+            assert report_from_totals()["steps"]["count"] == report["steps"]["count"]
+        return report
 
 
 @pytest.fixture

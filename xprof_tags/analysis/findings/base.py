@@ -43,7 +43,7 @@ def steady_share(rank: Rank, times: Ints) -> float:
     """Return the share that these times per step have after the warm-up, or 0 if it is trivial."""
     steady = rank.times.steady
     times, step_ns = times[steady], rank.times.step_ns[steady]
-    if not step_ns.any() or times.mean() < MIN_COST_NS:
+    if not step_ns.any() or not len(times) or times.mean() < MIN_COST_NS:
         return 0
     return min(float(times.sum() / step_ns.sum()), 1)
 

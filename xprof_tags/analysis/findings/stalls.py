@@ -103,17 +103,23 @@ def find_rare(rank: Rank) -> Iterator[Problem]:
     times, count = rank.times, run.rare_stall_count
     if (share := run.rare_stall_ns / max(int(times.step_ns.sum()), 1)) < 0.1:
         return
-    worst = next((each for each in rank.slowest if each.cause != "warm-up"), rank.slowest[0])
-    why, saving_ns = citations.why_slow(worst), run.rare_stall_ns / times.count
-    yield Problem(
-        Suspicion.ORDINARY + share,
-        f"{count:,} of {times.count:,} steps {'stall' if count > 1 else 'stalls'}, taking "
+    slowest = [each for each in rank.slowest if each.cause != "warm-up"][:count] or rank.slowest
+    worst, saving_ns = slowest[0], run.rare_stall_ns / times.count
+    alike = [each for each in slowest if (each.path, each.line) == (worst.path, worst.line)]
+    how = "stalls, taking" if count == 1 else "stall, taking on average"
+    evidence = (
+        f"{count:,} of {times.count:,} steps {how} "
         f"{duration(times.median_ns + run.rare_stall_ns / count)} where others take "
         f"{duration(times.median_ns)}. The slowest is step {worst.name}"
-        + (f", {why}." if why else ".")
-        + gain(saving_ns, share),
-        citations.CURE_FOR_A_LINE if worst.line else _USUAL_CAUSES,
-        saving_ns,
+    )
+    if why := citations.why_slow(worst):
+        evidence += f", {why}" + f", as are {len(alike)} of the {len(slowest)} slowest" * (
+            len(alike) > 1
+        )
+    has_one_line = worst.line is not None and 2 * len(alike) > len(slowest)
+    advice = citations.CURE_FOR_A_LINE if has_one_line else _USUAL_CAUSES
+    yield Problem(
+        Suspicion.ORDINARY + share, f"{evidence}.{gain(saving_ns, share)}", advice, saving_ns
     )
 
 

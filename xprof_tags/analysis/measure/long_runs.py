@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from xprof_tags._base.names import without_numbers
 from xprof_tags.analysis.measure import whole_run
 from xprof_tags.analysis.measure.report import Pass, Rank
-from xprof_tags.analysis.measure.whole_run import Window, without_numbers
+from xprof_tags.analysis.measure.whole_run import Window
 from xprof_tags.analysis.model import Process
 from xprof_tags.analysis.prepare.long_runs import with_steps
 

@@ -23,6 +23,7 @@ from xprof_tags.analysis.model import (
     metrics,
 )
 from xprof_tags.analysis.model.text import ordinal
+from xprof_tags.analysis.model.totals import Bucket
 
 
 @dataclass
@@ -161,8 +162,7 @@ class ThinnedSeries(StepSeries):
     """
 
     counts: Ints = field(default_factory=lambda: EMPTY_COLUMN)
-    #: The number and the time of the steps in each of some narrow buckets.
-    histogram: list[tuple[int, int]] = field(default_factory=list)
+    histogram: list[Bucket] = field(default_factory=list)
     span: tuple[int, int] = (0, 0)
 
     @property
@@ -179,7 +179,7 @@ class ThinnedSeries(StepSeries):
 
     @cached_property
     def median_ns(self) -> float:
-        buckets = sorted((total_ns / count, count) for count, total_ns in self.histogram)
+        buckets = sorted((each.total_ns / each.steps, each.steps) for each in self.histogram)
         up_to = np.cumsum([count for _, count in buckets])
         return buckets[np.searchsorted(up_to, up_to[-1] / 2)][0] if buckets else self.mean_ns
 

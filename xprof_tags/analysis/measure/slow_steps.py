@@ -58,11 +58,15 @@ def period(is_stall: Mask, numbers: Ints) -> int | None:
     first = first_of_each_burst(is_stall)
     if len(first) < 3:
         return None
-    distances = np.diff(first if numbers_restart(numbers) else numbers[first])
+    in_record = np.diff(first)
+    distances = in_record if numbers_restart(numbers) else np.diff(numbers[first])
+    # A long run's sample has gaps. A period within its stretches must also fit the stalls' number.
+    is_unbroken = distances <= 1.5 * in_record * max(np.median(np.diff(numbers)), 1)
+    if not is_unbroken.all():
+        distances = distances[is_unbroken]
+        if len(distances) < 2 or np.median(in_record[is_unbroken]) < 0.7 * in_record.mean():
+            return None
     usual = np.sort(distances)[len(distances) // 2]
-    # With gaps in the record, the stalls in those are unknown.
-    if usual > 1.5 * np.median(np.diff(first)) * max(np.median(np.diff(numbers)), 1):
-        return None
     count = (np.abs(distances - usual) <= 0.1 * usual).sum()
     return int(usual) if count >= max(2, 0.6 * len(distances)) else None
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -12,17 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from xprof_tags.analysis.measure import slowest, work
-from xprof_tags.analysis.measure.lines import LineTime
 from xprof_tags.analysis.measure.outside import Outside
 from xprof_tags.analysis.measure.report import LongRun, Rank, SlowStep
 from xprof_tags.analysis.measure.rows import Row
 from xprof_tags.analysis.measure.series import StepSeries, ThinnedSeries
+from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
+from xprof_tags.analysis.measure.whole_tree import WholeTree
 from xprof_tags.analysis.model import Ints, Place, Totals
-from xprof_tags.analysis.model.totals import Kind, Path, Sums, TagSum
-
-_NUMBER = re.compile(r"\d+(?:\.\d+)?")
-#: A row's worker flag, place and path.
-_Key = tuple[bool, Place, Path]
+from xprof_tags.analysis.model.totals import Bucket, Kind, Sums
 
 
 class Window(NamedTuple):
@@ -36,16 +31,11 @@ class Window(NamedTuple):
         return [kind for index, kind in enumerate(kinds) if index in self.wanted]
 
 
-def without_numbers(name: str) -> str:
-    """The report and the recorder give counters the name `N`, but not always the same ones."""
-    return _NUMBER.sub("N", name)
-
-
 def measure(sample: Rank, kept: Rank, windows: list[Window], *, is_first_pass: bool) -> Rank:
     """`sample` has one pass's sample, and `kept` has all the steps that were read."""
     kinds = [kind for window in windows for kind in window.kinds() if kind.host.count]
     host = _series("host", windows, lambda kind: kind.host)
-    tree = _Tree(sample.rows, _scale(sample, host, windows))
+    tree = WholeTree(sample.rows, _scale(sample, host, windows))
     tree.add(Place.IN_STEPS, (tag for kind in kinds for tag in kind.host.tags))
     tree.add(Place.OUTSIDE_STEPS, (tag for kind in kinds for tag in kind.outside.tags))
     for last in (window.totals[-1] for window in windows if is_first_pass):
@@ -56,7 +46,7 @@ def measure(sample: Rank, kept: Rank, windows: list[Window], *, is_first_pass: b
     device = _device_series(sample, host, windows, tree)
     times = device or host
     _add_memory(rows, kept)
-    entries = sorted(map(tree.scaled, sample.lines.entries), key=lambda each: -each.total_ns)
+    entries = tree.scaled(sample.lines.entries)
     return replace(
         sample,
         rows=rows,
@@ -115,13 +105,13 @@ def _series(source: str, windows: list[Window], of: Callable[[Kind], Sums]) -> T
         untagged_ns,
         lambda row, activities: step_ns,
         counts=counts,
-        histogram=[bucket for kind in kinds for bucket in of(kind).histogram if bucket[0]],
+        histogram=[bucket for kind in kinds for bucket in of(kind).histogram if bucket.steps],
         span=(min((k.first for k in kinds), default=0), max((k.last for k in kinds), default=0)),
     )
 
 
 def _times_of(
-    row: Row | None, series: StepSeries, windows: list[Window], tree: _Tree, clock: str
+    row: Row | None, series: StepSeries, windows: list[Window], tree: WholeTree, clock: str
 ) -> Ints:
     if row is None or (paths := tree.paths_in_totals.get(row)) is None:
         return (series.step_ns * (series.share(row) or 0 if row else 1)).astype(np.int64)
@@ -133,7 +123,7 @@ def _times_of(
 
 
 def _device_series(
-    sample: Rank, host: ThinnedSeries, windows: list[Window], tree: _Tree
+    sample: Rank, host: ThinnedSeries, windows: list[Window], tree: WholeTree
 ) -> StepSeries | None:
     timed = _series("events", windows, lambda kind: kind.device)
     if timed.has_steps:
@@ -150,81 +140,9 @@ def _device_series(
         host,
         source=sample.device.source,
         untagged_ns=untagged_ns,
-        histogram=[(1, int(sample.device.median_ns))],
+        histogram=[Bucket(1, int(sample.device.median_ns))],
         _look_up=lambda row, _: (host.step_ns * (row.device_share or 0 if row else 1)).astype(int),
     )
-
-
-class _Tree:
-    """The rows of the whole run. Those that the totals lack are scaled up from the sample's."""
-
-    def __init__(self, sample_rows: list[Row], scale: float) -> None:
-        self._scale = scale
-        self._rows: dict[_Key, Row] = {}
-        self._of_sample: dict[Row | None, Row | None] = {None: None}
-        #: For each row that comes from the totals, its paths there.
-        self.paths_in_totals: dict[Row, set[Path]] = {}
-        for row in sample_rows:
-            own_scale = 1 if row.worker else scale
-            self._rows[row.worker, row.place, row.path] = self._of_sample[row] = replace(
-                row,
-                parent=self._of_sample[row.parent],
-                count=max(round(row.count * own_scale), 1),
-                total_ns=round(row.total_ns * own_scale),
-                self_ns=round(row.self_ns * own_scale),
-                device_ns=row.device_ns and round(row.device_ns * own_scale),
-            )
-
-    def _row(self, place: Place, path: Path) -> Row:
-        parent = self._row(place, path[:-1]) if len(path) > 1 else None
-        for name in (path[-1], without_numbers(path[-1]), path[-1]):
-            key = False, place, (*(parent.path if parent else ()), name)
-            if key in self._rows:
-                return self._rows[key]
-        self._rows[key] = Row(
-            len(self._rows), key[2], False, place, parent, on_training_thread=True
-        )
-        self._rows[key].is_phase = place is Place.IN_STEPS and parent is None
-        return self._rows[key]
-
-    def add(self, place: Place, tags: Iterable[TagSum]) -> None:
-        for path, calls, time_ns in tags:
-            if (row := self._row(place, path)) not in self.paths_in_totals:
-                row.count = row.total_ns = 0
-            self.paths_in_totals.setdefault(row, set()).add(path)
-            row.count, row.total_ns = row.count + calls, row.total_ns + time_ns
-
-    def add_device_times(self, tags: Iterable[TagSum], steps_ns: int) -> None:
-        device_ns: Counter[Row] = Counter()
-        for path, _, time_ns in tags:
-            device_ns[self._row(Place.IN_STEPS, path)] += time_ns
-        for row, time_ns in device_ns.items():
-            row.device_ns, row.device_share = time_ns, min(time_ns / max(steps_ns, 1), 1)
-
-    def finish(self, steps_ns: int) -> list[Row]:
-        """Return the rows in depth-first order."""
-        children = defaultdict(list)
-        for row in sorted(self._rows.values(), key=lambda row: (row.worker, row.place)):
-            children[row.parent].append(row)
-        order, stack = [], children[None][::-1]
-        while stack:
-            order.append(row := stack.pop())
-            stack += children[row][::-1]
-        for row in reversed(order):
-            if row in self.paths_in_totals or not row.count:
-                in_children_ns = sum(child.total_ns for child in children[row])
-                if not row.count:  # It is still open.
-                    row.count, row.total_ns = 1, in_children_ns
-                row.self_ns = max(row.total_ns - in_children_ns, 0)
-                shares = {Place.IN_STEPS: min(row.total_ns / max(steps_ns, 1), 1)}
-                row.share = shares.get(row.place, None if row.place is Place.AROUND_STEPS else 0)
-        return order
-
-    def scaled(self, entry: LineTime) -> LineTime:
-        row, scale = self._of_sample[entry.row], self._scale
-        if entry.row is not None and row is not None and not entry.worker:
-            scale = row.total_ns / max(entry.row.total_ns, 1)
-        return replace(entry, row=row, total_ns=entry.total_ns * scale)
 
 
 def _add_memory(rows: list[Row], kept: Rank) -> None:
@@ -270,13 +188,14 @@ def _rare_stalls(sample: Rank, kept: Rank, kinds: list[Kind]) -> tuple[int, int]
     times = sample.times
     if not times.has_steps or sample.lacks_true_times or times.source == "waits":
         return 0, 0
-    least_ns = max(2 * times.median_ns, 1.05 * times.step_ns.max())
+    # As in a short run, a wait for a CPU makes no stall, and neither does the warm-up.
+    longest_ns = (times.step_ns - times.waited_ns).max()
+    least_ns = max(2 * times.median_ns, times.median_ns + 5 * MIN_COST_NS, 1.05 * longest_ns)
     buckets = [each for kind in kinds for each in getattr(kind, times.clock).histogram]
-    buckets += [(-1, -int(ns)) for ns in kept.times.step_ns[: kept.times.warm_up]]
-    long = [
-        (count, total_ns) for count, total_ns in buckets if count and total_ns / count > least_ns
-    ]
-    count, total_ns = sum(each[0] for each in long), sum(each[1] for each in long)
+    buckets += [Bucket(-1, -int(ns)) for ns in kept.times.step_ns[: kept.times.warm_up]]
+    own = [(steps, total_ns - waited_ns) for steps, total_ns, waited_ns in buckets if steps]
+    long = [(steps, own_ns) for steps, own_ns in own if own_ns / steps > least_ns]
+    count, total_ns = sum(steps for steps, _ in long), sum(own_ns for _, own_ns in long)
     return (count, int(total_ns - count * times.median_ns)) if count > 0 else (0, 0)
 
 

@@ -15,6 +15,14 @@ Path = tuple[str, ...]
 TagSum = tuple[Path, int, int]
 
 
+class Bucket(NamedTuple):
+    """Steps whose times are within about 4% of each other."""
+
+    steps: int
+    total_ns: int
+    run_queue_ns: int = 0
+
+
 @dataclass
 class Sums:
     """Some steps on one clock, or the time that follows them."""
@@ -23,8 +31,7 @@ class Sums:
     total_ns: int
     untagged_ns: int
     tags: list[TagSum]
-    #: The number and the time of the steps in each bucket. A bucket is about 4% wide.
-    histogram: list[tuple[int, int]]
+    histogram: list[Bucket]
 
 
 @dataclass

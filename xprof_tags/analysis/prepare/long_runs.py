@@ -6,7 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from xprof_tags.analysis.model import NONE, Ints, Mask, Process, Trace, intervals, metrics
+from xprof_tags.analysis.model import (
+    NONE,
+    EventTable,
+    Ints,
+    Mask,
+    Process,
+    Trace,
+    intervals,
+    metrics,
+)
 from xprof_tags.analysis.prepare import nesting, selection
 
 #: A step's times are rounded, and those of a block are not.
@@ -27,6 +36,9 @@ def drop_partial_steps(process: Process) -> None:
     process.steps = replace(
         steps, gap_end=np.where(is_last, steps.end, steps.gap_end), is_last=steps.is_last | is_last
     ).take(steps.end <= stretch_end)
+    first, last = process.span
+    edges = np.clip(start, first, last), np.clip(end, first, last)
+    process.windows = EventTable(*edges, np.full(len(start), process.training_thread or 0))
     # A range around whole steps is only there if it happened to end in a block that was kept.
     ranges, (partial,) = process.ranges, np.nonzero((steps.end > stretch_end) & (stretch >= 0))
     is_kept = intervals.contain(start, end, ranges.end) & ~process.encloses_step

@@ -41,6 +41,8 @@ class InputFile:
         self._stream = gzip.GzipFile(fileobj=raw) if self.gzipped else raw
         self._bytes_returned = 0
         self._read_ahead = b""
+        #: A running job's file grows on, but the reader must see one end.
+        self._has_ended = False
         #: The first bytes, which identify the format. The next `read` returns them again.
         self.head = self._read_ahead = self.read(4096)
         self.encoding = json.detect_encoding(self.head)
@@ -50,9 +52,9 @@ class InputFile:
         chunks, length = [self._read_ahead] if self._read_ahead else [], len(self._read_ahead)
         self._read_ahead = b""
         try:
-            while length < size and (chunk := self._stream.read1(size)):
-                chunks.append(chunk)
-                length += len(chunk)
+            while length < size and not self._has_ended:
+                chunks.append(chunk := self._stream.read1(size))
+                length, self._has_ended = length + len(chunk), not chunk
         except EOFError:
             self.truncated = True
         except (zlib.error, gzip.BadGzipFile) as error:

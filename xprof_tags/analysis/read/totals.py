@@ -10,7 +10,7 @@ from xprof_tags.analysis.model import Kept, Process, Totals
 from xprof_tags.analysis.read.events import DECODE_ERRORS, Event
 
 LINE_NAMES = (names.TOTALS, names.BLOCK, names.THINNED)
-_LIMIT = 2**61
+_LIMIT, _MAX_DEPTH = 2**61, 128
 
 
 class _Block(msgspec.Struct):
@@ -86,6 +86,8 @@ def _checked(totals: Totals) -> Totals:
         *(value for sums in all_sums for bucket in sums.histogram for value in bucket),
         *(value for kind in totals.kinds for value in (kind.batch_samples, *kind.work.values())),
     ]
-    if not all(0 <= value < _LIMIT for value in amounts) or not all(tag[0] for tag in tags):
+    if not all(0 <= value < _LIMIT for value in amounts) or not all(
+        0 < len(tag[0]) <= _MAX_DEPTH for tag in tags
+    ):
         raise ValueError("The totals are damaged.")
     return totals

@@ -82,8 +82,8 @@ def slow_steps(rank: Rank) -> list[SlowStep]:
 
 
 def describe_slow_step(rank: Rank, step: SlowStep) -> str:
-    """Such as ``1200: 2.1s on Mar 01 14:02:11, in "data", at data.py:42``."""
-    text = f"{step.name}: {duration(step.total_ns)}"
+    """Such as ``2.1s on Mar 01 14:02:11, in "data", at data.py:42``."""
+    text = duration(step.total_ns)
     if rank.has_wall_clock:
         text += time.strftime(" on %b %d %H:%M:%S", time.localtime(step.start // 10**9))
     return f"{text}, {why}" if (why := citations.why_slow(step)) else text

@@ -55,31 +55,42 @@ def _print_report(printer: Printer, report: Report, out: TextIO) -> None:
     with printer.console.capture() as capture:
         _print_functions(printer, report)
     functions = capture.get()
-    lines_per_pass = (_SCREEN_LINES - functions.count("\n")) // len(report.passes)
-    for position, loop in enumerate(report.passes):
-        if position:
+    loops = [
+        loop
+        for loop in report.passes
+        if report.hangs
+        or loop.gpu
+        or any(rank.rows or rank.has_steps or rank.operators for rank in loop.ranks)
+    ]
+    # Every pass's answer comes before any table, so that the first screen holds them all.
+    with printer.console.capture() as capture:
+        for loop in loops:
+            if loop is not loops[0]:
+                printer.print()
+            _print_answer(printer, report, loop)
+    answers = capture.get()
+    out.write(answers)
+    lines_per_pass = (_SCREEN_LINES - (answers + functions).count("\n")) // len(report.passes)
+    for loop in loops:
+        if loop.name:
             printer.print()
-        if (
-            report.hangs
-            or loop.gpu
-            or any(rank.rows or rank.has_steps or rank.operators for rank in loop.ranks)
-        ):
-            _print_pass(printer, report, loop, out, lines_per_pass)
+            printer.print(f"Details of the {loop.name}", "bold underline")
+        _print_details(printer, loop, out, lines_per_pass - 2 * bool(loop.name))
     out.write(functions)
 
 
-def _print_pass(printer: Printer, report: Report, loop: Pass, out: TextIO, max_lines: int) -> None:
-    """Print the answer and the findings, then the tags, and then the details."""
+def _print_answer(printer: Printer, report: Report, loop: Pass) -> None:
+    _print_heading(printer, loop, loop.ranks[0])
+    for position, finding in enumerate(findings.find(report, loop)):
+        if not position:
+            printer.print()
+        printer.print_hanging(finding.id, finding.evidence, finding.advice)
+
+
+def _print_details(printer: Printer, loop: Pass, out: TextIO, max_lines: int) -> None:
     # By default only the lowest rank gets tables. The others appear in the comparison of ranks.
     ranks = loop.ranks[: printer.limit(1)]
     # The other sections are rendered first, to see how many lines they leave for the tags.
-    with printer.console.capture() as capture:
-        _print_heading(printer, loop, ranks[0])
-        for position, finding in enumerate(findings.find(report, loop)):
-            if not position:
-                printer.print()
-            printer.print_hanging(finding.id, finding.evidence, finding.advice)
-    upper_sections = capture.get()
     with printer.console.capture() as capture:
         for rank in ranks:
             _print_slowest(printer, rank)
@@ -90,12 +101,11 @@ def _print_pass(printer: Printer, report: Report, loop: Pass, out: TextIO, max_l
         for rank in ranks:
             _print_memory(printer, rank)
     lower_sections = capture.get()
-    out.write(upper_sections)
     for rank in ranks:
         if rank is not ranks[0]:
             printer.print()
             _print_heading(printer, loop, rank)
-        _print_tables(printer, rank, max_lines - (upper_sections + lower_sections).count("\n"))
+        _print_tables(printer, rank, max_lines - lower_sections.count("\n"))
     out.write(lower_sections)
 
 
@@ -140,7 +150,7 @@ def _print_slowest(printer: Printer, rank: Rank) -> None:
         printer.print()
         printer.print("Slowest steps", "bold")
     for step in steps:
-        printer.print(f"  {shared.describe_slow_step(rank, step)}", one_line=True)
+        printer.print_hanging(f"step {step.name}", shared.describe_slow_step(rank, step))
 
 
 def _print_lines(printer: Printer, rank: Rank, *, is_labelled: bool) -> None:
