@@ -108,3 +108,13 @@ def test_only_rank_0_logs_under_torchrun():
     launcher = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
     run(sys.executable, *launcher, JOBS / "analysis/rank0_logs.py", ENABLE_PROFILE=1)
     assert straggler("xprof_out")["evidence"].startswith('On rank 0, "log_images" takes')
+
+
+def test_two_stragglers_among_many_ranks_give_one_finding():
+    for rank in range(70):
+        data = 40 if rank in (13, 58) else 1
+        steps = [{"data": data, "forward": 10, "all_reduce": 41 - data}] * 12
+        loop(f"out/{rank}.json", steps, rank=rank, pid=rank + 1, run_id="a")
+    (finding,) = analysis.load("out")["findings"]
+    assert (finding["id"], finding["rank"]) == ("straggler", 13)
+    assert "It is also slow on rank 58." in finding["evidence"]

@@ -20,9 +20,9 @@ from xprof_tags.analysis.findings.blame import Suspicion
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS, exceeds_noise
 from xprof_tags.analysis.model import NONE, Activity, Ints, Mask, Place, tag_names
-from xprof_tags.analysis.model.text import duration, quoted
+from xprof_tags.analysis.model.text import duration, listed, quoted
 
-_MIN_STEPS, _MAX_PEERS = 3, 32
+_MIN_STEPS, _MAX_PEERS, _MAX_RANKS_NAMED = 3, 32, 6
 #: A kernel trace shows the time in collectives, so there it is left out from the start.
 _OWN_ACTIVITIES = Activity.COMPUTE | Activity.COPY | Activity.IDLE
 #: A tag's place and path. The empty path stands for the untagged time there.
@@ -130,7 +130,7 @@ def _quickest(ranks: list[_RankTimes], key: _Key) -> _RankTimes:
 
 
 def find(ranks: list[Rank]) -> Iterator[tuple[Problem, Rank]]:
-    """Yield the problem and the straggler, if there is one."""
+    """Yield the problem with each straggler. Several may be slow in the same tag."""
     if len(ranks) < 2:
         return
     usable = [
@@ -143,11 +143,11 @@ def find(ranks: list[Rank]) -> Iterator[tuple[Problem, Rank]]:
     for clock in ("device", "host"):
         group = [_RankTimes(rank) for rank in usable if rank.times.clock == clock]
         if len(group) > 1 and (found := _judge(group)):
-            yield found
+            yield from found
             return
 
 
-def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
+def _judge(group: list[_RankTimes]) -> list[tuple[Problem, Rank]]:
     # Among many ranks, some say as much about what is usual as all do.
     peers = group[:: math.ceil(len(group) / _MAX_PEERS)]
     found = [
@@ -156,7 +156,7 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
         for excess in _excesses(times, [other for other in peers if other is not times])
     ]
     if not found:
-        return None
+        return []
     # If nothing else decides, the tag that comes first in the step is taken as the cause.
     worst = max(found, key=lambda each: (each.suspicion, -_position(each), each.extra_ns))
     if worst.suspicion is Suspicion.WAITS:
@@ -166,7 +166,7 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
     others_wait = their_period_ns > worst.times.period_ns - worst.extra_ns / 2
     is_from_kernels = worst.times.rank.times.source == "kernels"
     if worst.suspicion is Suspicion.MAY_WAIT and others_wait and not (rivals or is_from_kernels):
-        return None  # The others' extra time is spread over their tags, so either may be the wait.
+        return []  # The others' extra time is spread over their tags, so either may be the wait.
 
     row = worst.times.row(worst.key)
     evidence = f"{worst.label()} takes {duration(worst.their_ns + worst.extra_ns)} per step"
@@ -182,7 +182,13 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
         evidence += ", which wait for it" if others_wait else ""
         advice = _compare_advice(worst.times.rank)
     lines = _cite_lines(worst)
-    evidence += "." + lines.text + _gain(worst)
+    alike = [each for each in found if each.key == worst.key and each is not worst]
+    alike = [each for each in alike if each.suspicion is worst.suspicion]
+    evidence += "." + lines.text
+    if alike:
+        numbers = listed([each.times.rank.number for each in alike], _MAX_RANKS_NAMED)
+        evidence += f" It is also slow on rank{'s' * (len(alike) > 1)} {numbers}."
+    evidence += _gain(worst)
     advice = "Look at that line first. " * lines.names_a_line + advice
     unresolved = [each for each in rivals if each.suspicion is worst.suspicion]
     if unresolved and others_wait and worst.suspicion < Suspicion.LOADER and not is_from_kernels:
@@ -191,7 +197,10 @@ def _judge(group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
             f" If that tag has a collective, it may instead be waiting for {other.label()} on rank "
             f"{other.times.rank.number}: the trace cannot tell."
         )
-    return Problem(worst.extra_ns, evidence, advice, worst.extra_ns, _cost(worst)), worst.times.rank
+    return [
+        (Problem(each is worst, evidence, advice, worst.extra_ns, _cost(each)), each.times.rank)
+        for each in (worst, *alike)
+    ]
 
 
 def _position(excess: _Excess) -> int:
@@ -199,10 +208,10 @@ def _position(excess: _Excess) -> int:
     return excess.times.top_level_keys().index((place, path[:1]))
 
 
-def _blame_last_to_arrive(wait: _Excess, group: list[_RankTimes]) -> tuple[Problem, Rank] | None:
+def _blame_last_to_arrive(wait: _Excess, group: list[_RankTimes]) -> list[tuple[Problem, Rank]]:
     late = _quickest(group, wait.key)
     if late.period_ns < wait.times.period_ns - wait.extra_ns / 2:
-        return None  # The ranks don't keep pace, so this is no wait for that rank.
+        return []  # The ranks don't keep pace, so this is no wait for that rank.
     evidence = (
         f"the work before {wait.label()} takes longer, though no single tag stands out. Rank "
         f"{wait.times.rank.number} waits there for {duration(wait.extra_ns)} per step."
@@ -210,7 +219,7 @@ def _blame_last_to_arrive(wait: _Excess, group: list[_RankTimes]) -> tuple[Probl
     problem = Problem(
         wait.extra_ns, evidence + _gain(wait), _compare_advice(late.rank), wait.extra_ns
     )
-    return problem, late.rank
+    return [(problem, late.rank)]
 
 
 def _gain(excess: _Excess) -> str:
