@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xprof_tags.analysis.findings import (
+    blame,
     cpu,
     data,
     gpu,
@@ -67,7 +68,7 @@ def find(report: Report, loop: Pass) -> list[Finding]:
         return [(problem, rank) for rank in wholes for problem in rule(rank)]
 
     def others(rank: Rank) -> list[Rank]:
-        return [other for other in ranks if other is not rank]
+        return blame.peers_of(rank, ranks)
 
     on_host = defaultdict(list)
     for rank in ranks:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
 from xprof_tags.analysis.model import Ints
@@ -37,6 +39,11 @@ class Problem(NamedTuple):
     #: The most that a cure could save in a step.
     saving_ns: float | None = None
     cost: Cost | None = None
+
+
+def with_warm_up(rank: Rank, steady_ns: Ints) -> Ints:
+    """Turn times for the steps after the warm-up into times for all steps."""
+    return np.concatenate([np.zeros(rank.times.warm_up, np.int64), steady_ns])
 
 
 def steady_share(rank: Rank, times: Ints) -> float:

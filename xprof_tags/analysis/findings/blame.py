@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from enum import IntEnum
+from typing import TypeVar
 
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.model import tag_names
+
+_MAX_PEERS = 32
+T = TypeVar("T")
 
 
 class Suspicion(IntEnum):
@@ -18,6 +23,11 @@ class Suspicion(IntEnum):
     LOADER = 3
     #: A tag that most ranks don't have can't hold one.
     OWN_WORK = 4
+
+
+def peers_of(rank: T, ranks: list[T]) -> list[T]:
+    """Return the other ranks. Among many, some say as much about what is usual as all do."""
+    return [other for other in ranks[:: math.ceil(len(ranks) / _MAX_PEERS)] if other is not rank]
 
 
 def suspicion(row: Row | None, others: list[Rank]) -> Suspicion:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from xprof_tags.analysis.findings import blame, citations, data
-from xprof_tags.analysis.findings.base import Cost, phase_of
+from xprof_tags.analysis.findings.base import Cost, phase_of, with_warm_up
 from xprof_tags.analysis.findings.blame import Suspicion
 from xprof_tags.analysis.findings.citations import Citation
 from xprof_tags.analysis.measure import Rank, Row
@@ -42,13 +41,14 @@ def mention_busy_machine(rank: Rank, is_slow: Mask) -> str:
     )
 
 
+def _extra_ns(rank: Rank, is_slow: Mask, is_usual: Mask, per_step: Floats | Ints) -> float:
+    steady = per_step[rank.times.steady]
+    return float(steady[is_slow].mean() - steady[is_usual].mean())
+
+
 def what_grew(rank: Rank, is_slow: Mask, is_usual: Mask) -> list[Growth]:
     """Return the tags that explain the slow steps' extra time, as deep as one child explains it."""
-    times, steady = rank.times, rank.times.steady
-
-    def extra_ns(per_step: Ints) -> float:
-        return float(per_step[steady][is_slow].mean() - per_step[steady][is_usual].mean())
-
+    times, extra_ns = rank.times, partial(_extra_ns, rank, is_slow, is_usual)
     least_ns = 0.15 * extra_ns(times.step_ns)
     least_share = least_ns * is_slow.sum() / times.step_ns.sum()
     large_rows = [row for row in rank.rows if (times.share(row) or 0) >= least_share]
@@ -81,18 +81,11 @@ def describe(causes: list[Growth], suspicion: Suspicion, others: list[Rank]) -> 
 
 def cite_lines(rank: Rank, is_slow: Mask, is_usual: Mask) -> Citation:
     """Name the lines that the slow steps have and the others don't."""
-    times = rank.times
-
-    def extra_ns(per_step: Floats | Ints) -> float:
-        steady = per_step[times.covered][times.steady]
-        return float(steady[is_slow].mean() - steady[is_usual].mean())
-
+    covered, extra_ns = rank.times.covered, partial(_extra_ns, rank, is_slow, is_usual)
     # A wait for the device grows with whatever the device does, and so names no cause.
     entries = [each for each in rank.lines.entries if not (each.worker or each.waits_for_device)]
-    parts = [(each, extra_ns(each.per_step_ns(len(times.covered)))) for each in entries]
-    whole_ns = float(
-        times.step_ns[times.steady][is_slow].mean() - times.step_ns[times.steady][is_usual].mean()
-    )
+    parts = [(each, extra_ns(each.per_step_ns(len(covered))[covered])) for each in entries]
+    whole_ns = extra_ns(rank.times.step_ns)
     cited = [
         entry
         for entry, share in citations.largest(parts, whole_ns)
@@ -118,7 +111,7 @@ def cost_of(rank: Rank, extra_ns: Ints, causes: list[Growth], others: list[Rank]
     may_wait = bool(others) and any(
         blame.suspicion(cause.row, others) <= Suspicion.MAY_WAIT for cause in causes
     )
-    return Cost(np.r_[np.zeros(rank.times.warm_up, np.int64), extra_ns], phases, may_wait)
+    return Cost(with_warm_up(rank, extra_ns), phases, may_wait)
 
 
 def suspicion_of(causes: list[Growth], others: list[Rank]) -> Suspicion:

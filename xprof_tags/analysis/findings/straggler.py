@@ -7,7 +7,6 @@ by the clock: a wait ends on all ranks at the same instant.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,14 +14,14 @@ from functools import cached_property
 import numpy as np
 
 from xprof_tags.analysis.findings import blame, citations, data
-from xprof_tags.analysis.findings.base import Cost, Problem, gain, phase_of
+from xprof_tags.analysis.findings.base import Cost, Problem, gain, phase_of, with_warm_up
 from xprof_tags.analysis.findings.blame import Suspicion
 from xprof_tags.analysis.measure import Rank, Row
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS, exceeds_noise
 from xprof_tags.analysis.model import NONE, Activity, Ints, Mask, Place, tag_names
 from xprof_tags.analysis.model.text import duration, listed, quoted
 
-_MIN_STEPS, _MAX_PEERS, _MAX_RANKS_NAMED = 3, 32, 6
+_MIN_STEPS, _MAX_RANKS_NAMED = 3, 6
 #: A kernel trace shows the time in collectives, so there it is left out from the start.
 _OWN_ACTIVITIES = Activity.COMPUTE | Activity.COPY | Activity.IDLE
 #: A tag's place and path. The empty path stands for the untagged time there.
@@ -148,13 +147,7 @@ def find(ranks: list[Rank]) -> Iterator[tuple[Problem, Rank]]:
 
 
 def _judge(group: list[_RankTimes]) -> list[tuple[Problem, Rank]]:
-    # Among many ranks, some say as much about what is usual as all do.
-    peers = group[:: math.ceil(len(group) / _MAX_PEERS)]
-    found = [
-        excess
-        for times in group
-        for excess in _excesses(times, [other for other in peers if other is not times])
-    ]
+    found = [excess for times in group for excess in _excesses(times, blame.peers_of(times, group))]
     if not found:
         return []
     # If nothing else decides, the tag that comes first in the step is taken as the cause.
@@ -238,8 +231,8 @@ def _cost(excess: _Excess) -> Cost | None:
     if excess.key[0] is not Place.IN_STEPS:
         return None
     extra_ns = np.maximum(excess.times.of(excess.key) - int(excess.their_ns), 0) * excess.is_slow
-    warm_up = np.zeros(excess.times.rank.times.warm_up, np.int64)
-    return Cost(np.r_[warm_up, extra_ns], frozenset([phase_of(excess.times.row(excess.key))]))
+    phase = phase_of(excess.times.row(excess.key))
+    return Cost(with_warm_up(excess.times.rank, extra_ns), frozenset([phase]))
 
 
 def _compare_advice(rank: Rank) -> str:
