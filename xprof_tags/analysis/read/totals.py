@@ -42,7 +42,9 @@ class TotalsLines:
         if event.name == names.TOTALS:
             self._totals[_decode_stamp(event.args).end_ns] = bytes(event.args)
         elif event.name == names.THINNED:
-            self._sampled_below = float(event.parse_args()["sampled_below"])
+            if not 0 <= (below := float(event.parse_args()["sampled_below"])) <= 1:
+                raise ValueError("That is no priority.")
+            self._sampled_below = below
         else:
             block = _decode_block(event.args)
             if not 0 <= block.start_ns <= block.end_ns < _LIMIT:
