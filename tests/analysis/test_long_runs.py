@@ -112,6 +112,45 @@ def test_each_pass_has_its_own_totals():
     assert counts(report) == {"data": 3000, "forward": 1800, "backward": 1800, "predict": 1200}
 
 
+def test_occasional_tags_leave_room_for_another_pass():
+    periods = {"log": 2, "plot": 3, "save": 5, "upload": 7, "sync": 11}
+    train = [STEP | {tag: 3 for tag, each in periods.items() if n % each == 0} for n in range(2400)]
+    report = analysis.load(record([*train, *[{"data": 5, "predict": 10}] * 600]))
+    assert [each["steps"]["count"] for each in report["passes"]] == [2400, 600]
+
+
+def test_a_pass_that_the_sample_lacks_is_no_stall():
+    report = analysis.load(record(([STEP] * 1000 + [{"predict": 4000}] * 4) * 2 + [STEP] * 1000))
+    found = [(each["name"], each["steps"]["count"]) for each in report["passes"]]
+    assert found == [('steps with "backward"', 3000), ('steps with "predict"', 8)]
+    assert (report["findings"], report["steps"]["count"]) == ([], 3008)
+
+
+def test_a_short_window_counts_for_no_more_than_its_steps():
+    record([STEP] * 3000)
+    report = analysis.load(record([{**STEP, "data": 205}] * 200))
+    assert report["steps"]["mean_ns"] == 62.5 * MS
+    assert all(each["saving_ns"] < 30 * MS for each in report["findings"])
+
+
+def test_thousands_of_tags_make_no_large_totals():
+    layers = {f"layer {a}{b}{c}": 1 for a in "abcdefgh" for b in "abcdefgh" for c in "abcdefgh"}
+    (file,) = Path(record([layers] * 40)).iterdir()
+    assert max(map(len, file.read_text().splitlines())) < 20_000
+    report = analysis.load(file)
+    assert (report["steps"]["kept"] < 20, counts(report)) == (True, dict.fromkeys(layers, 40))
+
+
+def test_diff_takes_what_runs_between_steps_from_the_totals(cli):
+    for folder, at, evaluate_ms in (("a", 1, 5000), ("b", 901, 5000), ("slow", 901, 50_000)):
+        steps = [STEP] * 2000
+        steps[at] = {**STEP, "after": {"evaluate": evaluate_ms}}
+        record(steps, folder)
+    code, out, _ = cli("diff", "a", "b", "--fail-slower", "10%")
+    assert (code, "evaluate" in out) == (0, False)
+    assert cli("diff", "a", "slow", "--fail-slower", "10%")[0] == 1
+
+
 def test_a_selection_or_an_export_says_that_it_lacks_steps(cli):
     record([STEP] * 3000)
     assert cli("report", "xprof_out", "-o", "all.perfetto")[0] == 0
@@ -132,7 +171,7 @@ def test_diff_goes_by_the_samples_and_says_when_they_miss_something(cli):
         cli("diff", "a", each, "--fail-slower", "10%") for each in ("same", "slower", "rare")
     ]
     assert [code for code, _, _ in results] == [0, 1, 2]
-    assert "takes 70ms for each step of the whole run, and 50ms in the sample" in results[2][2]
+    assert "goes from 50ms to 70ms. But a long run" in results[2][2]
 
 
 @pytest.mark.parametrize("damage", ['"count":-1,"x":', '"count":"many","x":', '"count":1e99,"x":'])

@@ -157,10 +157,10 @@ def test_a_program_with_no_steps_is_bounded_too():
 
 @pytest.mark.usefixtures("small_limits")
 def test_a_disk_that_is_too_full_for_the_copy_ends_only_the_trace(monkeypatch, said):
-    def no_space(file):
+    def no_space(*arguments):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(os, "fsync", no_space)
+    monkeypatch.setattr(trace_file._Copy, "_copy_piece", no_space)
     figures = []
     with profiler_on() as prof:
         prof.on_metrics(figures.append, every=1000)
@@ -168,6 +168,21 @@ def test_a_disk_that_is_too_full_for_the_copy_ends_only_the_trace(monkeypatch, s
     assert (len(said()), len(said("No space left")), len(figures)) == (1, 1, 3)
     assert len(os.listdir("xprof_out")) == 1
     assert analysis.load("xprof_out")["steps"]["kept"] > 100
+
+
+@pytest.mark.usefixtures("small_limits")
+def test_a_copy_that_fails_once_is_tried_again(monkeypatch, said):
+    start, failures = trace_file._Copy.start, [OSError(errno.EMFILE, "Too many open files")]
+
+    def fail_once(self, source):
+        if failures:
+            raise failures.pop()
+        start(self, source)
+
+    monkeypatch.setattr(trace_file._Copy, "start", fail_once)
+    with profiler_on() as prof:
+        train(prof, 2000)
+    assert (failures, said(), analysis.load("xprof_out")["steps"]["count"]) == ([], [], 2000)
 
 
 @pytest.mark.parametrize(("epochs", "samples"), [(1, 1500), (30, 50)], ids=["kept", "restarted"])

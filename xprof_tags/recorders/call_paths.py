@@ -19,8 +19,10 @@ Range = tuple[int, int, bool, str]
 OPEN = 1 << 62
 
 #: Siblings that differ only in their numbers are told apart up to these limits.
-_MOST_COUNTER_VALUES, _MOST_ALIKE_NAMES = 10, 128
-_MOST_PATHS, _MOST_LEVELS = 4000, 64
+_MOST_COUNTER_VALUES, _MOST_ALIKE_NAMES = 10, 64
+#: The totals are written often, so they have only so many paths in the two outer levels, and as
+#: many again further in. The report estimates the others from its sample.
+_MOST_PATHS, _MOST_LEVELS, _MOST_REMEMBERED = 150, 64, 20_000
 _COUNTER = re.compile(rf"({names.COUNTER_WORDS})[\W_]*\d", re.I)
 
 
@@ -65,23 +67,30 @@ class Paths:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Path, str], Path] = {}
+        self._counts: Counter[bool] = Counter()
         self._alike_names: Counter[tuple[Path, str]] = Counter()
 
     def of(self, parent: Path, name: str) -> Path:
         if (path := self._known.get((parent, name))) is not None:
             return path
-        if len(parent) >= _MOST_LEVELS:
-            return (*parent[:_MOST_LEVELS], names.OTHER_TAGS)
+        if parent[-1:] == (names.OTHER_TAGS,):
+            return parent
         family = names.without_numbers(name)
         limit = _MOST_COUNTER_VALUES if _COUNTER.search(name) else _MOST_ALIKE_NAMES
         if self._alike_names[parent, family] >= limit:
             name = family
-        if (parent, name) not in self._known:
-            if len(self._known) >= _MOST_PATHS:
-                return (*parent, names.OTHER_TAGS)
-            self._known[parent, name] = (*parent, name)
+        if (path := self._known.get((parent, name))) is not None:
+            return path
+        is_inner = len(parent) >= 2
+        if self._counts[is_inner] < _MOST_PATHS and len(parent) < _MOST_LEVELS:
+            self._counts[is_inner] += 1
             self._alike_names[parent, family] += 1
-        return self._known[parent, name]
+            path = self._known[parent, name] = (*parent, name)
+            return path
+        path = (*parent, names.OTHER_TAGS)
+        if len(self._known) < _MOST_REMEMBERED:
+            self._known[parent, name] = path
+        return path
 
     def nest(self, ranges: list[Range]) -> list[list[Call]]:
         """Return each outermost range followed by those inside it, in order of time."""
@@ -91,6 +100,8 @@ class Paths:
             while parents and parents[-1][1] < -negated_end:
                 parents.pop()
             call = start, -negated_end, self.of(parents[-1][2] if parents else (), name)
+            if parents and call[2] is parents[-1][2]:  # Both are among the other tags.
+                continue
             if parents:
                 trees[-1].append(call)
             else:

@@ -154,21 +154,29 @@ class StepSorter:
         ranges, self._ranges = self._ranges, []
         previous_end = self._previous_end()
         if ranges and min(ranges)[0] < previous_end:
-            ranges = [each for each in ranges if each[0] >= previous_end or self._is_parent(each)]
+            earlier = [each for each in ranges if each[0] < previous_end]
+            ranges = [each for each in ranges if each[0] >= previous_end]
+            ranges += self._pass_on_around(earlier)
         if open_ranges := self._open_ranges(self._thread_id):
             ranges += self._open_parents(open_ranges, ending)
         return self._paths.nest(ranges)
 
-    def _is_parent(self, ended: Range) -> bool:
-        """One that began before the last step's end may be around whole steps, as an epoch is."""
-        start, negated_end, _, name = ended
-        if (family := names.without_numbers(name)) in self._never_popped:
-            return False
-        if family not in self._around and self._previous and start >= self._previous.start:
-            return True
-        for listener in self._listeners:
-            listener.add_around(self._paths.of((), name), -negated_end - start)
-        return False
+    def _pass_on_around(self, earlier: list[Range]) -> list[Range]:
+        """Of ranges that began before the last step's end, pass on those around whole steps.
+
+        Returns the others.
+        """
+        others = []
+        for each in earlier:
+            start, negated_end, _, name = each
+            if (family := names.without_numbers(name)) in self._never_popped:
+                continue
+            if family not in self._around and self._previous and start >= self._previous.start:
+                others.append(each)
+                continue
+            for listener in self._listeners:
+                listener.add_around(self._paths.of((), family), -negated_end - start)
+        return others
 
     def _open_parents(
         self, open_ranges: list[tuple[Tag, int]], ending: Span | None

@@ -45,25 +45,30 @@ class Index:
     """Knows where each part of the trace is in its file."""
 
     def __init__(self, offset: int, now: int) -> None:
-        #: Where the block that is being written began.
-        self.block_offset, self._block_start = offset, now
+        #: The block that is being written, and the offset of what it has yet to be given.
+        self._open, self._open_offset = Part((now, now), 0, [], 0), offset
         #: The blocks with a lower priority are the sample.
         self.sampled_below = 1.0
         self._blocks: list[Part] = []
         self._totals: list[Part] = []
         self._lasting = Part((0, 0), 0, [], 0)
-        self._block_numbers, self._totals_numbers = itertools.count(), itertools.count()
+        self._block_numbers, self._totals_numbers = itertools.count(1), itertools.count()
 
-    def end_block(self, now: int) -> Part:
-        """Follow it with `place_block`, once the line that describes the block is written."""
-        block = Part((self._block_start, now), priority(next(self._block_numbers)), [], 0)
-        self._block_start = now
-        return block
+    @property
+    def open_block(self) -> Part:
+        return self._open
 
-    def place_block(self, block: Part, end_offset: int) -> None:
-        _add(block, (self.block_offset, end_offset))
+    def size_of_open_block(self, file_size: int) -> int:
+        return self._open.size + file_size - self._open_offset
+
+    def end_block(self, now: int, file_size: int, *, in_step: bool) -> None:
+        """The blocks of one step have one priority, so that a sample has all or none of them."""
+        block = self._open
+        block.span = block.span[0], now
+        _add(block, (self._open_offset, file_size))
         self._blocks.append(block)
-        self.block_offset = end_offset
+        next_priority = block.priority if in_step else priority(next(self._block_numbers))
+        self._open, self._open_offset = Part((now, now), next_priority, [], 0), file_size
 
     def add_late_line(self, piece: Piece, since: int) -> None:
         """The line is about the time from `since` on, which earlier blocks may hold."""
@@ -78,6 +83,9 @@ class Index:
             _add(self._lasting, piece)
 
     def add_totals(self, piece: Piece) -> None:
+        """The line is no part of its block."""
+        _add(self._open, (self._open_offset, piece[0]))
+        self._open_offset = piece[1]
         self._totals.append(Part((0, 0), priority(next(self._totals_numbers)), [], 0))
         _add(self._totals[-1], piece)
 
@@ -107,10 +115,10 @@ class Index:
 
         for part in self._parts():
             part.pieces = [(moved(start), moved(start) + end - start) for start, end in part.pieces]
-        self.block_offset = moved(self.block_offset)
+        self._open_offset = moved(self._open_offset)
 
     def _parts(self) -> list[Part]:
-        return [*self._blocks, *self._totals, self._lasting]
+        return [*self._blocks, *self._totals, self._lasting, self._open]
 
 
 def ends_and_slowest(parts: list[Part], slowest: Sequence[Span]) -> set[Part]:
@@ -130,6 +138,8 @@ def within(parts: list[Part], most_bytes: int) -> list[Part]:
 
 
 def _add(part: Part, piece: Piece) -> None:
+    if piece[0] == piece[1]:
+        return
     part.size += piece[1] - piece[0]
     if part.pieces and part.pieces[-1][1] == piece[0]:
         piece = part.pieces.pop()[0], piece[1]

@@ -6,6 +6,7 @@ import bisect
 import itertools
 import math
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -15,6 +16,8 @@ from xprof_tags.recorders.step_sorter import Listener, Step
 from xprof_tags.recorders.thinning import Span
 
 _MOST_KINDS, _MOST_SLOWEST, _MOST_UNITS = 16, 10, 32
+#: A shorter phase makes no new kind of step.
+_MIN_PHASE_SHARE = 0.02
 #: Automatic tagging joins at most so many steps into one.
 _MOST_PARTS = 16
 #: A histogram has so many buckets for each doubling of the time, so each is about 4% wide.
@@ -139,11 +142,27 @@ class Totals(Listener):
         return whole
 
     def _kind_of(self, step: Step) -> _Kind:
-        phases = frozenset([_phase(path[0]) for path in step.tags.sums if len(path) == 1])
+        """Occasional tags, such as logging, must not use up the kinds that another loop needs."""
+        usual_ns = (
+            min(step.total_ns, self._recent[-1][0].total_ns) if self._recent else step.total_ns
+        )
+        phases = frozenset(
+            _phase(path[0])
+            for path, (_, time_ns) in step.tags.sums.items()
+            if len(path) == 1 and time_ns >= _MIN_PHASE_SHARE * usual_ns
+        )
         if (kind := self._kinds.get(phases)) is not None:
             return kind
-        if len(self._kinds) >= _MOST_KINDS:
-            return self._kinds[min(self._kinds, key=lambda others: len(others ^ phases))]
+        alike: Iterable[frozenset[str]] = self._kinds
+        if len(self._kinds) < _MOST_KINDS:
+            is_crowded = 2 * len(self._kinds) >= _MOST_KINDS
+            alike = [
+                each
+                for each in alike
+                if is_crowded and each < phases and 2 * len(each) >= len(phases)
+            ]
+        if alike:
+            return self._kinds[min(alike, key=lambda others: len(others ^ phases))]
         return self._kinds.setdefault(phases, _Kind(len(self._kinds), step.number, step.number))
 
     def add_device_step(self, step: Step) -> None:

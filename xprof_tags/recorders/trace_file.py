@@ -39,7 +39,7 @@ class TraceFile:
         can_thin = is_bounded and hasattr(os, "pread")
         self._index = thinning.Index(self._size, now) if can_thin else None
         self._copy: _Copy | None = None
-        self._is_thinning = False
+        self._thin_from, self._is_thinning = THIN_FROM_BYTES, False
 
     @property
     def is_open(self) -> bool:
@@ -84,22 +84,28 @@ class TraceFile:
         """Call it when all that ended before `now` has been written."""
         if (index := self._index) is None or self._is_thinning:  # A finaliser may get here too.
             return
-        if self._size - index.block_offset < (LONGEST_BLOCK_BYTES if in_step else BLOCK_BYTES):
-            if self._copy is None:
-                return
-        else:
-            block = index.end_block(now)
+        if index.size_of_open_block(self._size) >= (
+            LONGEST_BLOCK_BYTES if in_step else BLOCK_BYTES
+        ):
+            block = index.open_block
             facts = {"start_ns": block.span[0], "end_ns": now, "priority": block.priority}
             self.write(self._line(names.BLOCK, facts))
-            index.place_block(block, self._size)
+            index.end_block(now, self._size, in_step=in_step)
+        elif self._copy is None:
+            return
         self._is_thinning = True
         try:
-            if self._copy is None and self._size >= THIN_FROM_BYTES:
+            if self._copy is None and self._size >= self._thin_from:
                 self._start_copy(index, slowest())
             elif self._copy is not None and (self._copy.is_done() or self._size >= MOST_BYTES):
                 self._switch_to_copy()
+                self._thin_from = THIN_FROM_BYTES
         except OSError as error:
-            self._fail(error)
+            self._discard_copy()
+            # The cause may pass, as a lack of descriptors does.
+            self._thin_from = self._size + (MOST_BYTES - THIN_FROM_BYTES) // 4
+            if self._size >= MOST_BYTES:
+                self._fail(error, "Thinning")
         finally:
             self._is_thinning = False
 
@@ -108,20 +114,31 @@ class TraceFile:
             pieces = index.thin(slowest)
             head = self._head({**self._header, "format": names.THINNED_FORMAT})
             head += self._line(names.THINNED, {"sampled_below": index.sampled_below})
-            self._copy = _Copy(self._file, self.path, head, pieces, self._size)
+            self._copy = _Copy(self.path, head, pieces, self._size)
+            try:
+                self._copy.start(self._file)
+            except BaseException:
+                self._discard_copy()
+                raise
+
+    def _discard_copy(self) -> None:
+        copy, self._copy = self._copy, None
+        if copy is not None:
+            copy.discard()
 
     def _switch_to_copy(self) -> None:
         if (copy := self._copy) is None or self._file is None or self._index is None:
             return
         pieces = [*copy.pieces, (copy.rest_from, self._size)]
         copy.finish(pieces[-1])
-        os.dup2(copy.target, self._file, inheritable=False)
         try:
             os.replace(copy.path, self.path)
-        finally:
-            self._copy, self._size = None, os.lseek(self._file, 0, os.SEEK_CUR)
-            self._index.move(pieces, len(copy.head))
-            copy.discard()
+        finally:  # An interrupt must not leave the writes going to the file that was replaced.
+            if not os.path.exists(copy.path) and os.path.exists(self.path):
+                os.dup2(copy.target, self._file, inheritable=False)
+                self._size = os.lseek(self._file, 0, os.SEEK_CUR)
+                self._index.move(pieces, len(copy.head))
+            self._discard_copy()
 
     def _head(self, header: dict[str, object]) -> bytes:
         return b"[\n" + self._line(names.DOMAIN, header)
@@ -129,18 +146,17 @@ class TraceFile:
     def _line(self, name: str, args: object) -> bytes:
         return trace_lines.metadata_line(name, args).encode()
 
-    def _fail(self, error: OSError) -> None:
+    def _fail(self, error: OSError, doing: str = "Writing") -> None:
         self.close()
         log.warn_once(
             "trace",
-            f"Writing {self.path} failed ({error.strerror}), so the trace ends here and the "
+            f"{doing} {self.path} failed ({error.strerror}), so the trace ends here and the "
             "run goes on. Free some space, or set output_dir to another disk.",
         )
 
     def close(self) -> None:
-        file, copy, self._file, self._copy, self._index = self._file, self._copy, None, None, None
-        if copy is not None:
-            copy.discard()
+        file, self._file, self._index = self._file, None, None
+        self._discard_copy()
         if file is not None:
             with suppress(OSError):
                 os.close(file)
@@ -155,20 +171,23 @@ class TraceFile:
 class _Copy:
     """Copies pieces of a file into a new one beside it, on a thread of its own."""
 
-    def __init__(
-        self, source: int, path: str, head: bytes, pieces: list[Piece], rest_from: int
-    ) -> None:
+    def __init__(self, path: str, head: bytes, pieces: list[Piece], rest_from: int) -> None:
         self.path, self.head, self.pieces = path + names.UNFINISHED_SUFFIX, head, pieces
         #: The source's size when the copy began. All that follows is kept.
         self.rest_from = rest_from
-        self.target = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
-        self._source = os.dup(source)
-        self._open_files = [self.target, self._source]
+        self._open_files: list[int] = []
         self._error: OSError | None = None
         self._copied, self._discarded = threading.Event(), threading.Event()
-        self._has_thread = True
+        self._has_thread = False
+
+    def start(self, source: int) -> None:
+        self._open_files.append(os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600))
+        self._open_files.append(os.dup(source))
+        self.target, self._source = self._open_files
+        thread = threading.Thread(target=self._run, name="xprof_tags thinning", daemon=True)
         try:
-            threading.Thread(target=self._run, name="xprof_tags thinning", daemon=True).start()
+            self._has_thread = True
+            thread.start()
         except RuntimeError:  # The process has no thread to spare, or is exiting.
             self._has_thread = False
             self._copy_all()
@@ -185,7 +204,6 @@ class _Copy:
             _write_all(self.target, self.head)
             for piece in self.pieces:
                 self._copy_piece(piece)
-            os.fsync(self.target)
         except OSError as error:
             self._error = error
         finally:

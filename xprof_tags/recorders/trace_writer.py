@@ -41,6 +41,7 @@ class TraceWriter:
         self.peak_at = 0
         self._named_threads: set[int] = set()
         self._totals_written_at, self._totals_written_after = now, 0
+        self._totals_every_bytes = TOTALS_EVERY_BYTES
         self._published_version = 0
         may_prune = self._in_worker and context.is_bounded
         if may_prune and worker_files.prune(context.folder, owner, context.slowest_steps.read()):
@@ -81,7 +82,7 @@ class TraceWriter:
         """After `write`, do what is due. `catch_up` brings the totals up to date."""
         if (
             now - self._totals_written_at >= TOTALS_EVERY_NS
-            or self.file.written - self._totals_written_after >= TOTALS_EVERY_BYTES
+            or self.file.written - self._totals_written_after >= self._totals_every_bytes
         ):
             catch_up()
             self.write_totals(now)
@@ -97,7 +98,8 @@ class TraceWriter:
 
     def write_totals(self, now: int) -> None:
         if not self._in_worker:
-            self.file.write(b"", [(TOTALS, self._totals_line(now))])
+            self.file.write(b"", [(TOTALS, line := self._totals_line(now))])
+            self._totals_every_bytes = max(TOTALS_EVERY_BYTES, 10 * len(line))
         self._totals_written_at, self._totals_written_after = now, self.file.written
 
     def _totals_line(self, now: int) -> str:

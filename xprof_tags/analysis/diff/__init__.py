@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xprof_tags.analysis.diff import changes, machine, pairing
+from xprof_tags.analysis.diff import changes, long_runs, machine, pairing
 from xprof_tags.analysis.diff.comparison import Comparison, Doubt, PassChange
 from xprof_tags.analysis.diff.estimates import MIN_STEPS
 from xprof_tags.analysis.diff.pairing import RankPair
 from xprof_tags.analysis.diff.verdicts import MIN_CHANGE_OF_STEP, Rules
-from xprof_tags.analysis.measure import Rank, Report
-from xprof_tags.analysis.model.text import duration, listed, pluralize
+from xprof_tags.analysis.measure import Report
+from xprof_tags.analysis.model.text import listed, pluralize
 
 #: The smallest relative change that counts, unless `--fail-slower` asks for a smaller one.
 TOLERANCE = 0.1
@@ -23,8 +23,8 @@ _STEP_ERROR_RATE, _TAG_ERROR_RATE = 0.004, 0.002
 
 
 def compare(before: Report, after: Report, tolerance: float = TOLERANCE) -> Comparison:
-    old_passes, new_passes = ([each.step_by_step for each in run.passes] for run in (before, after))
-    pass_pairs = pairing.pair_passes(old_passes, new_passes)
+    samples = long_runs.Samples()
+    pass_pairs = pairing.pair_passes(samples.passes_of(before), samples.passes_of(after))
     rank_pairs = [
         pairing.pair_ranks(old.ranks if old else [], new.ranks if new else [])
         for old, new in pass_pairs
@@ -36,21 +36,28 @@ def compare(before: Report, after: Report, tolerance: float = TOLERANCE) -> Comp
     warnings = [*before.warnings, *after.warnings, *_clock_warning(paired)]
     for ordinal, report in (("first", before), ("second", after)):
         warnings += [f"In the {ordinal} run: {each.describe()}" for each in report.failures[:1]]
-        unjudged += _gaps_of_a_sample(report, ordinal, tolerance)
     for (old, new), pairs in zip(pass_pairs, rank_pairs, strict=True):
         name = (new and new.name) or (old and old.name) or None
-        passes.append(_compare_pass(name, pairs, rules))
+        doubts = {pair: doubt for pair in pairs if (doubt := samples.doubt(pair, tolerance))}
+        unjudged += list(doubts.values())[:1]
+        passes.append(
+            _compare_pass(name, [pair for pair in pairs if pair not in doubts], rules, samples)
+        )
         if old and new:
             unjudged += _unpaired_ranks(pairs)
         else:
             ordinal = "second" if new else "first"
             unjudged.append(f"Only the {ordinal} run has the {name}, which were not compared.")
+    if not paired:
+        unjudged.append("The runs have no rank in common, so nothing was compared.")
     unjudged += _reasons_for_no_verdict(passes)
     warnings += [*unjudged, *_missing_verdicts(passes)]
     return Comparison(passes, list(dict.fromkeys(warnings)), list(dict.fromkeys(unjudged)))
 
 
-def _compare_pass(name: str | None, pairs: list[RankPair], rules: Rules) -> PassChange:
+def _compare_pass(
+    name: str | None, pairs: list[RankPair], rules: Rules, samples: long_runs.Samples
+) -> PassChange:
     comparisons = {
         RankPair(old, new): changes.RankComparison(old, new, rules)
         for old, new in pairs
@@ -62,9 +69,8 @@ def _compare_pass(name: str | None, pairs: list[RankPair], rules: Rules) -> Pass
     tags = []
     for pair in pairs:
         on_device = all(rank.device for rank in pair if rank)
-        has_all_workers = not any(rank.workers_are_thinned for rank in pair if rank)
         for old, new in pairing.pair_rows(pair):
-            if not has_all_workers and any(row.worker for row in (old, new) if row):
+            if not samples.can_compare(pair, old, new):
                 continue
             if old and new:
                 tags.append(comparisons[pair].tag(old, new))
@@ -85,26 +91,6 @@ def _count_large_tags(report: Report) -> int:
     )
 
 
-def _gaps_of_a_sample(report: Report, ordinal: str, tolerance: float) -> Iterator[str]:
-    """A long run is compared by its sample, which lacks what is rare, such as a checkpoint."""
-
-    def period_ns(rank: Rank) -> float:
-        return rank.times.mean_ns + rank.outside.total_ns / rank.host.count
-
-    for loop in report.passes:
-        samples = {rank.label: rank for rank in loop.step_by_step.ranks if rank.has_steps}
-        for rank in loop.ranks:
-            if rank.long_run and rank.has_steps and (sample := samples.get(rank.label)):
-                whole_ns, sample_ns = period_ns(rank), period_ns(sample)
-                if abs(sample_ns - whole_ns) > tolerance / 2 * whole_ns:
-                    yield (
-                        f"The {ordinal} run is long, and is compared by a sample of its steps. But "
-                        f"{rank.label} takes {duration(whole_ns)} for each step of the whole run, "
-                        f"and {duration(sample_ns)} in the sample. A stop step keeps them all."
-                    )
-                    return
-
-
 def _unpaired_ranks(pairs: list[RankPair]) -> Iterator[str]:
     only_first = [str(old.number) for old, new in pairs if old and not new]
     only_second = [str(new.number) for old, new in pairs if new and not old]
@@ -120,8 +106,6 @@ def _reasons_for_no_verdict(passes: list[PassChange]) -> Iterator[str]:
             "The first run's threads competed with other programs for the CPUs, which can hide any "
             "slowdown. Repeat it on a quiet machine."
         )
-    if not steps:
-        yield "The runs have no rank in common, so nothing was compared."
     short = [step for step in steps if not step.has_enough_steps]
     if len(short) < len(steps):  # A pass that is short in both runs still has its `loop_ratio`.
         short = [

@@ -60,15 +60,13 @@ def measure(trace: Trace) -> Report:
     _add_up_all_time(list(samples))
 
     def measure_whole() -> Pass:
-        if not long_runs.exist:
-            whole = processes
-        elif len(passes) == 1:
+        if len(passes) == 1 and (long_runs.exist or arranged[0][1] == processes):
             return passes[0]
-        else:  # The totals know the ranges only as they are arranged.
-            whole = prepare.arrange(processes, trace.names, by_pass=False)[0][1]
-        if whole == arranged[0][1]:
-            return passes[0]
-        return long_runs.complete([_measure_pass(None, whole, trace, identities)])[0]
+        whole = processes
+        if long_runs.exist:  # The totals know the ranges only as they are arranged.
+            ((_, whole),) = prepare.arrange(processes, trace.names, by_pass=False)
+        measured = _measure_pass(None, whole, trace, identities)
+        return long_runs.complete([measured], by_pass=False)[0]
 
     mains = [process for process in trace.processes if not process.worker]
     longest = sorted(trace.functions.items(), key=lambda item: -item[1].self_ns)[:_MAX_FUNCTIONS]

@@ -12,7 +12,10 @@ from xprof_tags.analysis.measure import whole_run
 from xprof_tags.analysis.measure.report import Pass, Rank
 from xprof_tags.analysis.measure.whole_run import Window
 from xprof_tags.analysis.model import Process
+from xprof_tags.analysis.model.text import quoted
 from xprof_tags.analysis.prepare.long_runs import with_steps
+
+_MAX_PASSES = 4
 
 
 class LongRuns:
@@ -29,11 +32,13 @@ class LongRuns:
         ]
         self.exist = bool(self._ranks)
 
-    def complete(self, passes: list[Pass]) -> list[Pass]:
+    def complete(self, passes: list[Pass], *, by_pass: bool = True) -> list[Pass]:
         """`passes` are those of the samples."""
         if not self.exist:
             return passes
         phases = [_usual_phases(each) for each in passes]
+        if by_pass:
+            passes, phases = self._with_unsampled_passes(passes, phases)
         by_label = [{rank.label: rank for rank in each.ranks} for each in passes]
         for processes, kept in self._ranks:
             split = [_split_by_pass(each, phases) for each in processes if each.totals]
@@ -52,6 +57,23 @@ class LongRuns:
             for each, ranks in zip(passes, by_label, strict=True)
         ]
 
+    def _with_unsampled_passes(
+        self, passes: list[Pass], phases: list[set[str]]
+    ) -> tuple[list[Pass], list[set[str]]]:
+        """Steps that lack a phase of each pass are another, such as a short evaluation."""
+        needed = [_phases_of_every_step(each) for each in passes]
+        lasts = (each.totals[-1] for all_of, _ in self._ranks for each in all_of if each.totals)
+        for kind in (kind for totals in lasts for kind in totals.kinds if kind.host.count > 1):
+            own = kind.phases
+            if own and len(passes) < _MAX_PASSES and all(each - own for each in needed):
+                lacked = quoted(min(needed[0] - own))
+                new = own.difference(*phases)
+                name = f"steps with {quoted(min(new))}" if new else f"steps without {lacked}"
+                first = replace(passes[0], name=passes[0].name or f"steps with {lacked}")
+                passes = [first, *passes[1:], Pass(name, [], None)]
+                phases, needed = [*phases, own], [*needed, own]
+        return passes, phases
+
     def _without_steps(self, processes: list[Process], kept: Rank) -> Rank:
         for process in processes:
             if len(process.steps) and not process.worker:
@@ -68,11 +90,24 @@ def _usual_phases(loop: Pass) -> set[str]:
     }
 
 
+def _phases_of_every_step(loop: Pass) -> set[str]:
+    of_ranks = [
+        {
+            without_numbers(row.name)
+            for row in rank.phases
+            if (row.share or 0) >= 0.05 and rank.host.of(row).all()
+        }
+        for rank in loop.ranks
+        if rank.has_steps
+    ]
+    return set.intersection(*of_ranks) if of_ranks else set()
+
+
 def _split_by_pass(process: Process, phases_of_passes: list[set[str]]) -> list[Window]:
     """Give each kind of step to the pass whose usual phases are most like its own."""
     windows = [Window(process.totals, set()) for _ in phases_of_passes]
     for index, kind in enumerate(process.totals[-1].kinds):
-        own = set(map(without_numbers, kind.phases))
+        own = kind.phases
         likeness = [len(own & theirs) / max(len(own | theirs), 1) for theirs in phases_of_passes]
         windows[int(np.argmax(likeness))].wanted.add(index)
     return windows

@@ -88,7 +88,7 @@ class StepSeries:
 
     def name_of_onset(self, index: int) -> str:
         """Name the step at which something began. It may be among those that were dropped."""
-        if self.restarts is None or self.numbers[index] == self.numbers[index - 1] + 1:
+        if self.restarts is None or self.numbers[index] in (0, self.numbers[index - 1] + 1):
             return f"step {self.name(index)}"
         return f"a step between {self.name(index - 1)} and {self.name(index)}"
 
@@ -210,12 +210,22 @@ def on_the_host(windows: list[Placed], workers: list[Placed]) -> StepSeries:
     is_covered = np.ones(len(numbers), bool)
     scheduler_times = _scheduler_times(processes, step_ns)
     probe_ns = intervals.concatenate([each.step_values(metrics.STEP_PROBE) for each in processes])
-    restarts = None
-    if any(each.is_thinned for each in processes):
-        counted = [each.step_values(metrics.STEP_RESTARTS) for each in processes]
-        restarts = np.maximum(intervals.concatenate(counted), 0)
+    restarts = _restarts(processes) if any(each.is_thinned for each in processes) else None
     measured = *scheduler_times, probe_ns, restarts
     return StepSeries("host", numbers, is_covered, step_ns, untagged_ns, look_up, *measured)
+
+
+def _restarts(processes: list[Process]) -> Ints:
+    """Each window counts its own, and may begin with one."""
+    parts: list[Ints] = []
+    last_number = NONE
+    for process in (each for each in processes if len(each.steps)):
+        before = parts[-1][-1] + (process.steps.number[0] <= last_number) if parts else 0
+        parts.append(
+            before + np.maximum.accumulate(process.step_values(metrics.STEP_RESTARTS).clip(0))
+        )
+        last_number = process.steps.number[-1]
+    return intervals.concatenate(parts)
 
 
 def _tagged_ns(process: Process) -> Ints:

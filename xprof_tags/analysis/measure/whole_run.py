@@ -12,11 +12,11 @@ import numpy as np
 from xprof_tags.analysis.measure import slowest, work
 from xprof_tags.analysis.measure.outside import Outside
 from xprof_tags.analysis.measure.report import LongRun, Rank, SlowStep
-from xprof_tags.analysis.measure.rows import Row
+from xprof_tags.analysis.measure.rows import Row, Total
 from xprof_tags.analysis.measure.series import StepSeries, ThinnedSeries
 from xprof_tags.analysis.measure.slow_steps import MIN_COST_NS
 from xprof_tags.analysis.measure.whole_tree import WholeTree
-from xprof_tags.analysis.model import Ints, Place, Totals
+from xprof_tags.analysis.model import Activity, Ints, Place, Totals
 from xprof_tags.analysis.model.totals import Bucket, Kind, Sums
 
 
@@ -34,15 +34,16 @@ class Window(NamedTuple):
 def measure(sample: Rank, kept: Rank, windows: list[Window], *, is_first_pass: bool) -> Rank:
     """`sample` has one pass's sample, and `kept` has all the steps that were read."""
     kinds = [kind for window in windows for kind in window.kinds() if kind.host.count]
-    host = _series("host", windows, lambda kind: kind.host)
-    tree = WholeTree(sample.rows, _scale(sample, host, windows))
+    step_count = sum(kind.host.count for kind in kinds)
+    scale = step_count / max(sample.host.count, 1) or _recorded_ns(windows) / max(sample.read_ns, 1)
+    tree = WholeTree(sample.rows, scale)
+    host = _series("host", windows, tree)
     tree.add(Place.IN_STEPS, (tag for kind in kinds for tag in kind.host.tags))
     tree.add(Place.OUTSIDE_STEPS, (tag for kind in kinds for tag in kind.outside.tags))
     for last in (window.totals[-1] for window in windows if is_first_pass):
         tree.add(Place.BEFORE_STEPS if kinds else Place.IN_STEPS, last.before)
         tree.add(Place.AROUND_STEPS, last.around)
     rows = tree.finish(int(host.step_ns.sum()) or _recorded_ns(windows))
-    host = replace(host, _look_up=lambda row, _: _times_of(row, host, windows, tree, "host"))
     device = _device_series(sample, host, windows, tree)
     times = device or host
     _add_memory(rows, kept)
@@ -67,13 +68,6 @@ def _recorded_ns(windows: list[Window]) -> int:
     return sum(each.totals[-1].end_ns - each.totals[-1].start_ns for each in windows)
 
 
-def _scale(sample: Rank, host: StepSeries, windows: list[Window]) -> float:
-    """How many times as much the whole run has as its sample."""
-    if host.has_steps:
-        return host.count / max(sample.host.count, 1)
-    return _recorded_ns(windows) / max(sample.read_ns, 1)
-
-
 def _points(
     windows: list[Window], value: Callable[[Kind], int], count: Callable[[Kind], int]
 ) -> tuple[Ints, Ints]:
@@ -91,47 +85,44 @@ def _points(
     return np.array(growth, np.int64), np.array(numbers, np.int64)
 
 
-def _series(source: str, windows: list[Window], of: Callable[[Kind], Sums]) -> ThinnedSeries:
+def _series(source: str, windows: list[Window], tree: WholeTree) -> ThinnedSeries:
+    def of(kind: Kind) -> Sums:
+        return kind.host if source == "host" else kind.device
+
+    def look_up(row: Row | None, activities: Activity) -> Ints:
+        if row is None:
+            return step_ns
+        if (paths := tree.paths_in_totals.get(row)) is None:
+            return (step_ns * (series.share(row) or 0)).astype(np.int64)
+        return points(lambda kind: sum(ns for path, _, ns in of(kind).tags if path in paths))[0]
+
     kinds = [kind for window in windows for kind in window.kinds() if of(kind).count]
     points = partial(_points, windows, count=lambda kind: of(kind).count)
     counts, numbers = points(lambda kind: of(kind).count)
     step_ns, _ = points(lambda kind: of(kind).total_ns)
     untagged_ns, _ = points(lambda kind: of(kind).untagged_ns)
-    return ThinnedSeries(
+    series = ThinnedSeries(
         source,
         numbers,
         np.ones(len(numbers), bool),
         step_ns,
         untagged_ns,
-        lambda row, activities: step_ns,
+        look_up,
         counts=counts,
         histogram=[bucket for kind in kinds for bucket in of(kind).histogram if bucket.steps],
         span=(min((k.first for k in kinds), default=0), max((k.last for k in kinds), default=0)),
     )
-
-
-def _times_of(
-    row: Row | None, series: StepSeries, windows: list[Window], tree: WholeTree, clock: str
-) -> Ints:
-    if row is None or (paths := tree.paths_in_totals.get(row)) is None:
-        return (series.step_ns * (series.share(row) or 0 if row else 1)).astype(np.int64)
-
-    def time_ns(kind: Kind) -> int:
-        return sum(ns for path, _, ns in getattr(kind, clock).tags if path in paths)
-
-    return _points(windows, time_ns, lambda kind: getattr(kind, clock).count)[0]
+    return series
 
 
 def _device_series(
     sample: Rank, host: ThinnedSeries, windows: list[Window], tree: WholeTree
 ) -> StepSeries | None:
-    timed = _series("events", windows, lambda kind: kind.device)
+    timed = _series("events", windows, tree)
     if timed.has_steps:
         tags = (tag for each in windows for kind in each.kinds() for tag in kind.device.tags)
         tree.add_device_times(tags, int(timed.step_ns.sum()))
-        return replace(
-            timed, _look_up=lambda row, _: _times_of(row, timed, windows, tree, "device")
-        )
+        return timed
     if sample.device is None or not host.has_steps:
         return None
     # In the long run the device keeps pace with the host. The sample says how its time divides.
@@ -146,10 +137,15 @@ def _device_series(
 
 
 def _add_memory(rows: list[Row], kept: Rank) -> None:
-    """The block with the peak is kept, but is seldom in the sample."""
+    """The block with the peak is kept, but is seldom in the sample. Sums are estimated."""
     for row in rows:
         if not row.worker and (own := kept.row_at(row.path, row.place)) is not None:
-            row.totals = own.totals
+            row.totals = {
+                metric: Total(total.value * row.count // total.calls, row.count)
+                if metric.total == "sum"
+                else total
+                for metric, total in own.totals.items()
+            }
 
 
 def _outside(rows: list[Row], kinds: list[Kind], host: StepSeries, times: StepSeries) -> Outside:

@@ -16,6 +16,8 @@ from xprof_tags.analysis.measure.rows import Row
 from xprof_tags.analysis.model import Place
 from xprof_tags.analysis.model.totals import Path, TagSum
 
+#: With fewer calls in the sample, a tag that the totals lack may be one of a kind.
+_MIN_CALLS = 3
 #: A row, or at the top whether it is of a worker, and its place.
 _Parent = Row | tuple[bool, Place]
 
@@ -25,6 +27,9 @@ class WholeTree:
         """The whole run has `scale` times as much as the sample."""
         self._scale, self._row_count = scale, len(sample_rows)
         self._children: dict[_Parent, dict[str, Row]] = defaultdict(dict)
+        #: The sample's rows by their parent and their name without its numbers.
+        self._families: dict[tuple[_Parent, str], list[Row]] = defaultdict(list)
+        self._rare: set[Row] = set()
         self._of_sample: dict[Row | None, Row | None] = {None: None}
         #: For each row that comes from the totals, its paths there.
         self.paths_in_totals: dict[Row, set[Path]] = {}
@@ -33,16 +38,19 @@ class WholeTree:
         self._shown: set[Row | None] = {None}
         for row in sample_rows:
             own_scale, parent = 1 if row.worker else scale, self._of_sample[row.parent]
-            self._of_sample[row] = self._children[parent or (row.worker, row.place)][row.name] = (
-                replace(
-                    row,
-                    parent=parent,
-                    count=max(round(row.count * own_scale), 1),
-                    total_ns=round(row.total_ns * own_scale),
-                    self_ns=round(row.self_ns * own_scale),
-                    device_ns=row.device_ns and round(row.device_ns * own_scale),
-                )
+            whole = replace(
+                row,
+                parent=parent,
+                count=max(round(row.count * own_scale), 1),
+                total_ns=round(row.total_ns * own_scale),
+                self_ns=round(row.self_ns * own_scale),
+                device_ns=row.device_ns and round(row.device_ns * own_scale),
             )
+            key = parent or (row.worker, row.place)
+            self._of_sample[row] = self._children[key][row.name] = whole
+            self._families[key, without_numbers(row.name)].append(whole)
+            if row.count < _MIN_CALLS:
+                self._rare.add(whole)
 
     def _row(self, place: Place, path: Path) -> Row | None:
         """Find or make the row. It is None for a sum of tags that the sample has one by one."""
@@ -53,11 +61,11 @@ class WholeTree:
         if name in siblings:
             return siblings[name]
         family = without_numbers(name)
-        alike = [row for other, row in siblings.items() if without_numbers(other) == family]
+        alike = self._families[parent, family]
         for row in alike:  # The sample's `Batch N` stands for `Batch 7`.
             if re.fullmatch(re.escape(row.name).replace("N", r"(N|[\d.]+)"), name):
                 return row
-        if name == family and len(alike) == 1:
+        if name == family and len(alike) == 1 and "N" in alike[0].name:
             return alike[0]
         if name == OTHER_TAGS or (name == family and not self.paths_in_totals.keys() >= {*alike}):
             self._crowded.add(parent)
@@ -98,6 +106,7 @@ class WholeTree:
         for row in self._children[parent].values():
             is_exact = row in self.paths_in_totals
             may_estimate = is_estimate or parent in self._crowded or not self.paths_in_totals
+            may_estimate &= row not in self._rare
             below = self._below(row, steps_ns, is_estimate=may_estimate and not is_exact)
             in_children_ns = sum(each.total_ns for each in below if each.parent is row)
             if is_exact or not row.count:
@@ -107,7 +116,7 @@ class WholeTree:
                 shares = {Place.IN_STEPS: min(row.total_ns / max(steps_ns, 1), 1)}
                 row.share = shares.get(row.place, None if row.place is Place.AROUND_STEPS else 0)
             elif row.on_training_thread and not (row.worker or may_estimate or below):
-                continue  # The totals have its time in another row.
+                continue  # The totals have its time in another row, or it can't be estimated.
             rows += [row, *below]
         return rows
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xprof_tags._base.names import without_numbers
 from xprof_tags.analysis.model.events import Floats, Ints, Mask
 
 Path = tuple[str, ...]
@@ -49,7 +51,11 @@ class Kind:
 
     @property
     def phases(self) -> set[str]:
-        return {path[0] for path, _, _ in self.host.tags}
+        """The outermost tags that most of its steps have, without their numbers."""
+        calls: Counter[str] = Counter()
+        for path, count, _ in self.host.tags:
+            calls[without_numbers(path[0])] += count * (len(path) == 1)
+        return {name for name, count in calls.items() if 2 * count > self.host.count}
 
 
 class SlowStepEntry(NamedTuple):

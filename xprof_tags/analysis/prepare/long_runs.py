@@ -22,6 +22,7 @@ from xprof_tags.analysis.prepare import nesting, selection
 _ROUNDING_NS = 1000
 #: The sample must have this many of a kind of stall to show how common it is.
 _MIN_STALLS = 30
+_STRETCH_STEPS = 16
 
 
 def drop_partial_steps(process: Process) -> None:
@@ -41,7 +42,7 @@ def drop_partial_steps(process: Process) -> None:
     process.windows = EventTable(*edges, np.full(len(start), process.training_thread or 0))
     # A range around whole steps is only there if it happened to end in a block that was kept.
     ranges, (partial,) = process.ranges, np.nonzero((steps.end > stretch_end) & (stretch >= 0))
-    is_kept = intervals.contain(start, end, ranges.end) & ~process.encloses_step
+    is_kept = intervals.contain(start, end, ranges.end) & ~process.around_steps()
     is_kept &= ~intervals.contain(steps.start[partial], steps.end[partial], ranges.middle)
     process.ranges, process.encloses_step = ranges.take(is_kept), process.encloses_step[is_kept]
 
@@ -62,18 +63,43 @@ def set_totals_aside(trace: Trace, *, has_selection: bool) -> None:
 
 def sample(processes: list[Process]) -> list[Process]:
     """Return the processes, with each long run's window cut down to its sample."""
+    long = {each.main_id for each in processes if each.kept and each.totals}
+    sampled = {
+        each: _is_sampled(each) for each in processes if each.main_id in long and each.totals
+    }
+    rates: dict[int, float] = {}
+    for process, is_sampled in sampled.items():
+        if is_sampled.any():
+            rates[process.main_id] = min(rates.get(process.main_id, 1), _rate(process, is_sampled))
     copies: dict[Process, Process] = {}
     for process in sorted(processes, key=lambda each: each.worker):
         if process.main is not None and (main := copies[process.main]) is not process.main:
             copies[process] = replace(process, main=main, steps=main.steps)
-        elif process.kept is not None and process.totals:
-            start, end, is_sampled = process.kept
-            edges = start[is_sampled], end[is_sampled]
-            is_wanted = intervals.contain(*edges, process.steps.middle)
+        elif (is_wanted := sampled.get(process)) is not None:
+            if is_wanted.any():  # A short window must not count for more than a long one.
+                is_wanted &= _evenly(is_wanted, rates[process.main_id] / _rate(process, is_wanted))
             copies[process] = with_steps(process, is_wanted & ~_is_rare_stall(process, is_wanted))
         else:
             copies[process] = process
     return [copies[process] for process in processes]
+
+
+def _is_sampled(process: Process) -> Mask:
+    if process.kept is None:
+        return np.ones(len(process.steps), bool)
+    start, end, is_sampled = process.kept
+    return intervals.contain(start[is_sampled], end[is_sampled], process.steps.middle)
+
+
+def _rate(process: Process, is_sampled: Mask) -> float:
+    count = int(is_sampled.sum())
+    return count / max(sum(kind.host.count for kind in process.totals[-1].kinds), count)
+
+
+def _evenly(is_sampled: Mask, share: float) -> Mask:
+    """Choose a share of the sampled steps, in short stretches that are spread evenly."""
+    stretch = np.cumsum(is_sampled) // _STRETCH_STEPS
+    return np.ceil((stretch + 1) * share) > np.ceil(stretch * share)
 
 
 def with_steps(process: Process, is_wanted: Mask) -> Process:
