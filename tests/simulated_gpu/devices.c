@@ -86,6 +86,13 @@ Status cudaDriverGetVersion(int *version) {
     return SUCCESS;
 }
 
+Status cuDriverGetVersion(int *version) { return cudaDriverGetVersion(version); }
+
+Status cuDeviceGetName(char *name) {
+    strcpy(name, "Simulated GPU");
+    return SUCCESS;
+}
+
 Status cudaDeviceCanAccessPeer(int *can_access) {
     *can_access = false;
     return SUCCESS;
@@ -101,7 +108,7 @@ Status cudaGetDeviceProperties(char *properties) {
     const bool is_11 = CUDA_MAJOR == 11;
 #define FIELD(type, offset) (*(type *)(properties + (offset)))
     memset(properties, 0, is_11 ? 728 : 1008);
-    strcpy(properties, "Simulated GPU");
+    cuDeviceGetName(properties);
     FIELD(size_t, 288) = DEVICE_BYTES; /* totalGlobalMem */
     FIELD(size_t, 296) = 48 << 10;     /* sharedMemPerBlock */
     FIELD(int, 308) = 32;              /* warpSize */

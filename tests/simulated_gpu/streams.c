@@ -210,7 +210,9 @@ Status cudaEventElapsedTime(float *ms, Event *start, Event *end) {
     if (!start->has_timing || !end->has_timing) return fail(INVALID_HANDLE);
     if (start->device != end->device) return fail(INVALID_HANDLE);
     if (later(start->time, end->time) > now()) return NOT_READY;
-    *ms = (end->time - start->time) * 1e3;
+    /* A fault to plant, also in a program that a job starts: a clock that runs at this rate. */
+    const char *rate = getenv("SIMULATED_GPU_EVENT_CLOCK_RATE");
+    *ms = (end->time - start->time) * 1e3 * (rate ? atof(rate) : 1);
     return SUCCESS;
 }
 

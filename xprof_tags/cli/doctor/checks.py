@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import platform
-import signal
-import subprocess
-import sys
 from collections.abc import Iterator
 
 from xprof_tags import __version__
 from xprof_tags._base import nsys_program
 from xprof_tags._settings import config, registry
-from xprof_tags.cli.doctor import probe
+from xprof_tags.cli.doctor import child, probe
 
-_RUN_PROBE = f"import sys, {probe.__name__} as probe; probe.main(sys.argv[1])"
 _TIMEOUT_S = 180
 
 
@@ -40,20 +35,11 @@ def examine() -> Iterator[str]:
 
 
 def _examine_backend(name: str) -> Iterator[str]:
-    command = [sys.executable, "-c", _RUN_PROBE, name]
-    try:
-        done = subprocess.run(command, capture_output=True, timeout=_TIMEOUT_S)
-    except subprocess.TimeoutExpired:
+    answer = child.run(probe.try_hooks, name, timeout_s=_TIMEOUT_S)
+    yield from answer.messages
+    if answer.has_timed_out:
         yield f"{name}: no answer in {_TIMEOUT_S} s"
-        return
-    output = done.stdout.decode(errors="replace").splitlines()
-    lines = [
-        json.loads(line[len(probe.PREFIX) :]) for line in output if line.startswith(probe.PREFIX)
-    ]
-    yield from filter(None, lines)
-    if probe.FINISHED not in lines:
-        code = done.returncode
-        how = f"{signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
-        yield (
-            f"  crashed in the next hook ({how})" if lines else f"{name}: crashed on import ({how})"
-        )
+    elif answer.crash and answer.messages:
+        yield f"  crashed in the next hook ({answer.crash})"
+    elif answer.crash:
+        yield f"{name}: crashed on import ({answer.crash})"

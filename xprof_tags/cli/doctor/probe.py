@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,20 +11,10 @@ from xprof_tags._nvtx import fallbacks
 from xprof_tags._settings import registry
 from xprof_tags.backend import Backend, _reason
 
-#: Sets the probe's lines apart from what a framework prints. JSON follows it.
-PREFIX = "xprof_tags doctor: "
-#: The probe's last line, whose absence means that it crashed.
-FINISHED = ""
 _KNOWN_WAIT_S = 0.1
 
 
-def main(name: str) -> None:
-    for line in _probe(name):
-        print(f"\n{PREFIX}{json.dumps(line)}", flush=True)
-    print(f"{PREFIX}{json.dumps(FINISHED)}", flush=True)
-
-
-def _probe(name: str) -> Iterator[str]:
+def try_hooks(name: str) -> Iterator[str]:
     try:
         backend = registry.load(name)
     except Exception as error:

@@ -1,0 +1,5 @@
+"""A framework that never finishes its import."""
+
+import threading
+
+threading.Event().wait()
