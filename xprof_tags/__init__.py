@@ -23,7 +23,7 @@ from xprof_tags._runtime.fast_paths import COLORED as _COLORED
 from xprof_tags._settings.config import ConfigError
 from xprof_tags.backend import Backend
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Backend",
     "ConfigError",
