@@ -104,7 +104,8 @@ def test_with_no_capture_range_the_report_still_holds_just_the_window(launch):
 
 @pytest.mark.nsys
 def test_the_job_outlives_a_session_that_nsys_shuts_down(launch):
-    done = launch("nsys", "epochs", "--steps=1:3", "--capture-range-end=stop-shutdown")
+    options = ["--steps=1:3", "--capture-range-end=stop-shutdown"]
+    done = launch("nsys", "epochs", *options, arguments=["--pause"])
     assert "nsys failed" not in done.stderr
     assert counts(analysis.load("xprof_out")) == {"data": 4, "work": 4}
 

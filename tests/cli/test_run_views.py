@@ -22,7 +22,7 @@ def recorded(tmp_path_factory):
     """A real run with two windows of two steps. nsys has only the first."""
     folder = tmp_path_factory.mktemp("recorded")
     options = ["--tool=nsys", "--steps=1:3", "-o", folder]
-    job = [sys.executable, JOBS / "run/epochs.py"]
+    job = [sys.executable, JOBS / "run/epochs.py", "--pause"]
     run(sys.executable, "-m", "xprof_tags", "run", *options, "--", *job)
     return next(folder.iterdir())
 

@@ -10,6 +10,10 @@ import time
 from pathlib import Path
 
 import xprof_tags
+from xprof_tags._runtime import nsys_trigger
+
+if os.environ["STAGGERED_LAG"] == "endless":  # Rank 0 waits in vain, however long it does.
+    nsys_trigger._MAX_WAIT_S = 1
 
 
 def wait_for(name):
