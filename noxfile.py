@@ -1,6 +1,7 @@
 """The environments that the tests need. They are kept outside the checkout, and reused.
 
 nox -s lint                      ruff, mypy and import-linter
+nox -s docs                      builds the manual, in the cache's folder `site`
 nox -s torch                     the tests that need one framework; `nox -l` lists them all
 """
 
@@ -100,6 +101,23 @@ def lint(session):
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
     session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def docs(session):
+    """Builds the manual. A warning, such as a broken link, is an error."""
+    install(session, "-r", "docs/requirements.txt", "-e", ".")
+    session.run("mkdocs", "build", "--strict", "--site-dir", str(CACHE / "site"))
+
+
+@nox.session
+def slow(session):
+    """The tests that need no framework or tool, but are too slow for the README's command."""
+    install(session, "-e", ".[test]")
+    marks = "slow and not (nsys or mpi or browser or torch or paddle or mxnet or gpu)"
+    session.run(
+        "pytest", "-q", "-m", marks, *session.posargs, env={"XPROF_TAGS_TEST_REQUIRE": "nvtx"}
+    )
 
 
 @nox.session

@@ -1,18 +1,13 @@
-"""A test whose framework or tool is missing skips, and says so, unless it was asked for.
+"""Shared fixtures. A test whose framework or tool is missing is left out: see `selection.py`.
 
 XPROF_TAGS_TEST_REQUIRE lists what must work: backends, `nsys`, `mpi`, and `hooks` for a CUDA build.
 """
 
-import importlib
-import importlib.util
 import logging
 import os
-import re
-import shutil
 import signal
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,7 +18,6 @@ from kits import KITS
 from support import (
     FRAMEWORKS,
     NSYS_LOST_THE_PROCESS,
-    OTHER_BACKEND,
     REQUIRED,
     copy_job,
     depth,
@@ -35,19 +29,14 @@ from xprof_tags import testing
 from xprof_tags._base import environment
 from xprof_tags._settings import config
 
+pytest_plugins = ["selection"]
+
+# The tests' tensors are tiny. A pool of threads would only take long to start, and then spin on the
+# cores that other tests are timed on. This has to be set before a framework is imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-def need(name):
-    if name == "nsys":
-        found = shutil.which("nsys")
-    else:
-        found = name == "nvtx" or importlib.util.find_spec(name)
-    if not found:
-        (pytest.fail if name in REQUIRED else pytest.skip)(f"{name} isn't installed")
-    if name in FRAMEWORKS:
-        importlib.import_module(name)
 
 
 def pytest_generate_tests(metafunc):
@@ -63,12 +52,6 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.gpu)
 
 
-def pytest_runtest_setup(item):
-    for name in (*FRAMEWORKS, "nsys"):
-        if item.get_closest_marker(name):
-            need(name)
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     """A test of `run` that needs nsys's own events can't be judged if nsys has lost them."""
@@ -81,23 +64,8 @@ def pytest_runtest_call(item):
         raise
 
 
-def skip_reason(report):
-    """The reason of a skip, with `importorskip`'s wording changed to match `need`'s."""
-    _file, _line, reason = report.longrepr
-    missing = re.search(r"could not import .*No module named '(\w+)", reason)
-    return f"{missing[1]} isn't installed" if missing else reason.removeprefix("Skipped: ")
-
-
-def pytest_terminal_summary(terminalreporter):
-    """Prints one line for each reason to skip. pytest's `-rs` has one for each place."""
-    reasons = Counter(map(skip_reason, terminalreporter.stats.get("skipped", [])))
-    for reason, count in reasons.most_common():
-        terminalreporter.write_line(f"skipped {count} test{'' if count == 1 else 's'}: {reason}")
-
-
 @pytest.fixture(scope="session")
 def backend(request):
-    need(request.param)
     return request.param
 
 
@@ -112,6 +80,8 @@ def _clean_environment():
     ours = [*config.VARIABLES.values(), *config.SHARED_VARIABLES.values()]
     for variable in (*ours, config.CONFIG_VARIABLE, "COLUMNS", *environment.RANK_VARIABLES):
         os.environ.pop(variable, None)
+    # Hundreds of tests start a Python, and each would compile the library again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -178,8 +148,6 @@ def plugin(tmp_path, monkeypatch):
 
 @pytest.fixture
 def kit(backend):
-    if backend not in KITS:
-        pytest.skip(OTHER_BACKEND)
     return KITS[backend]()
 
 
@@ -193,8 +161,6 @@ def ranges():
 
 @pytest.fixture(scope="session")
 def real_traces():
-    if not os.environ.get("XPROF_TAGS_TEST_TRACES"):
-        pytest.skip("XPROF_TAGS_TEST_TRACES doesn't name a folder of real GPU traces")
     return Path(os.environ["XPROF_TAGS_TEST_TRACES"])
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import support
-from support import FRAMEWORKS, JOBS, NEEDS_CUDA_BUILD, NEEDS_GPU, OTHER_BACKEND, REQUIRED, TESTS
+from support import JOBS, NEEDS_CUDA_BUILD, NEEDS_GPU, OTHER_BACKEND, REQUIRED, TESTS
 
 NEEDS_COMPILER = "needs a GPU, or a C compiler on Linux for the simulated one"
 NEEDS_SIMULATOR = "needs the simulated GPU, which isn't used where there is a real one"
@@ -54,8 +54,6 @@ class Gpu:
 
 def find_gpu(backend, folder):
     """Returns a `Gpu`, after compiling the simulator into `folder` if need be, or skips."""
-    if backend not in FRAMEWORKS:
-        pytest.skip(OTHER_BACKEND)
     if _sees_a_real_gpu(backend):
         return Gpu(backend)
 

@@ -7,12 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from support import JOBS, REQUIRED, TESTS, run
+from support import JOBS, TESTS, run
 
-pytestmark = [
-    pytest.mark.install,
-    pytest.mark.skipif("install" not in REQUIRED, reason="only `nox -s install` installs things"),
-]
+pytestmark = pytest.mark.install
 
 
 @pytest.fixture(scope="session")

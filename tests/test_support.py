@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from support import JOBS, nsys_events, nsys_lost_the_process, older_nsys, run, under_nsys
+from support import JOBS, TESTS, nsys_events, nsys_lost_the_process, older_nsys, run, under_nsys
 
 
 def test_a_capture_with_no_nvtx_table_is_named_as_that():
@@ -53,10 +53,26 @@ def test_an_older_nsys_in_another_test_leaves_a_running_capture_whole(year, use_
     assert [event.name for event in nsys_events(capture)].count("work") == 8
 
 
-def test_the_summary_has_a_line_for_each_reason_to_skip_and_lists_failures():
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    lines = run(*command, JOBS / "suite/mixed_results.py", code=1).stdout.splitlines()
-    assert [line for line in lines if line.lower().startswith("skipped")] == [
+def run_suite(*arguments, **env):
+    """The output of a pytest that has no nsys. With no file as an argument, it is a bare one."""
+    options = ["-p", "no:cacheprovider", "-o", "testpaths=tests/jobs/suite/mixed_results.py"]
+    command = [sys.executable, "-m", "pytest", "-q", *options, *arguments]
+    env = {"XPROF_TAGS_TEST_REQUIRE": "", "PATH": "", **env}
+    return run(*command, code=1, cwd=TESTS.parent, **env).stdout.splitlines()
+
+
+def test_a_test_stays_if_it_or_what_it_lacks_is_asked_for():
+    lines = run_suite("-m", "slow or nsys", XPROF_TAGS_TEST_REQUIRE="nsys")
+    assert lines[-1].startswith("1 passed, 7 deselected, 1 error")
+    assert any("nsys isn't installed" in line for line in lines)
+    assert not any(line.startswith("left out") for line in lines)
+
+
+def test_the_summary_has_a_line_for_each_reason_to_leave_out_or_skip_and_lists_failures():
+    lines = run_suite()
+    assert [line for line in lines if line.lower().startswith(("skipped", "left out"))] == [
+        "left out 1 test: nsys isn't installed",
+        "left out 1 test: slow, and run by `pytest -m slow`",
         "skipped 3 tests: a shared reason",
         "skipped 1 test: no_such_library isn't installed",
     ]

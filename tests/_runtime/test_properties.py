@@ -110,6 +110,7 @@ def watch_backend(monkeypatch, log, kind):
     watch(monkeypatch, log, kind, "profiler", "profiler_start", "profiler_stop")
 
 
+@pytest.mark.slow
 def test_the_real_hooks_stay_balanced(backend, monkeypatch):
     nvtx = pytest.importorskip("nvtx")
     log, seen = [], set()
@@ -138,6 +139,7 @@ def test_the_real_hooks_stay_balanced(backend, monkeypatch):
         assert seen & {"stack", "package stack"}
 
 
+@pytest.mark.slow
 def test_hooks_that_begin_to_raise_stay_balanced(monkeypatch):
     class Tiring(Backend):
         """Its hooks work with no GPU, until its strength is spent."""

@@ -25,6 +25,7 @@ def test_data_loaders(module, workers, method):
     assert not problems(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.parametrize("workers", ["persistent", "replaced"])
 def test_a_pool_that_is_terminated(method, workers, cli):
@@ -50,5 +51,6 @@ def test_a_child_that_trains_is_no_worker(method):
     assert not report["warnings"]
 
 
+@pytest.mark.slow
 def test_a_fork_on_another_thread_while_the_window_opens():
     assert job("workers/fork_while_opening").stdout == "0\n"

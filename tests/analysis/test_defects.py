@@ -59,7 +59,7 @@ def test_faulty_kernels_give_no_device_times(cli, name, warning):
         )
 
 
-@pytest.mark.parametrize("steps", [1000, 25_000])
+@pytest.mark.parametrize("steps", [1000, pytest.param(25_000, marks=pytest.mark.slow)])
 def test_a_push_with_no_pop_ends_with_its_step(steps):
     job("analysis/missing_pop", steps, ENABLE_PROFILE=1)
     report = analysis.load("xprof_out")

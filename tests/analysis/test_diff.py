@@ -158,6 +158,7 @@ def test_a_slower_step_fails_the_gate_and_its_cure_is_faster(diff, gate, change)
     assert diff(changed, plain)["step"]["verdict"] == "faster"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/thread-self/schedstat"), reason="needs schedstat")
 def test_the_same_for_real_loops(diff, gate):
     job("analysis/changed_loops")

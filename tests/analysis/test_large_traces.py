@@ -90,6 +90,7 @@ def test_msgspec_is_imported_only_to_read_json():
     assert run(sys.executable, "-c", code).stdout == "False\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["[%s]", "[[%s]]", '{"a": {"b": [%s]}}', '{"traceEvents": [%s]}'])
 def test_millions_of_empty_objects_are_refused_without_being_built(form):
     Path("a.json").write_text(form % ("{}," * 10_000_000 + "{}"))

@@ -234,6 +234,7 @@ def edited(data, changes):
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["trace", "kineto", "database", "gzip"])
 def test_damaged_bytes_never_give_a_traceback(cli, kind):
     trace = (TESTS / "fixtures/format-1.trace.json").read_bytes()
@@ -249,6 +250,7 @@ def test_damaged_bytes_never_give_a_traceback(cli, kind):
     check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["trace", "kineto", "device time", "memory"])
 def test_odd_values_never_give_a_traceback(cli, kind):
     error = line("error", type="KeyError", message="x", step=1, path=["x"])

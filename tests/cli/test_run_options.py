@@ -38,6 +38,7 @@ def test_a_tag_that_is_no_dotted_name_is_refused(cli, name):
     assert (code, "MODULE.FUNCTION" in err) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_report_comes_when_the_window_has_closed(command, tool):
     words = command(tool, "loop", "--steps", "2:5", arguments=["--wait"])
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

@@ -143,6 +143,7 @@ def test_strings_are_blanked(source, blanked):
     assert without_strings(source.splitlines(True)) == blanked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("what", "printed"),
     [
@@ -173,6 +174,7 @@ def test_there_is_no_sampler_without_lines():
     assert not trace_metadata("xprof_tags samples")
 
 
+@pytest.mark.slow
 def test_one_sampler_serves_window_after_window_and_then_ends(monkeypatch):
     monkeypatch.setattr(lines, "_IDLE_S", 2)
     samplers = set()

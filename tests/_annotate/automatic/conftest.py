@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from loops import LOOPS, outline
-from support import OTHER_BACKEND, depth
+from support import depth
 from xprof_tags import Profiler, analysis
 
 
@@ -19,8 +19,6 @@ def _no_earlier_optimizers():
 
 @pytest.fixture
 def kit(backend):
-    if backend not in LOOPS:
-        pytest.skip(OTHER_BACKEND)
     return LOOPS[backend]()
 
 

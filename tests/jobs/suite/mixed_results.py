@@ -32,3 +32,13 @@ def test_is_marked_to_skip():
 
 def test_needs_a_library():
     pytest.importorskip("no_such_library.part")
+
+
+@pytest.mark.nsys
+def test_needs_a_tool():
+    pytest.fail("there is no nsys to run this with")
+
+
+@pytest.mark.slow
+def test_is_slow():
+    pass
