@@ -175,7 +175,8 @@ def framework_session(build):
             env["LD_LIBRARY_PATH"] = library_path(session, build)
         cuda = build.endswith("-cuda")
         env["XPROF_TAGS_TEST_REQUIRE"] = f"{backend},nsys" + ",hooks" * cuda
-        marks = "contract or gpu" if cuda else f"contract or {backend}"
+        # `tools` runs the `per_hook` tests on the nvtx package, which a CPU build falls back to.
+        marks = "contract or gpu" if cuda else f"(contract or {backend}) and not per_hook"
         # The CUDA build of the same release runs the rest of the contract.
         folders = ["tests/backends", "tests/integrations", "tests/_annotate", "tests/analysis"]
         chosen = session.posargs or folders * (build == "mxnet2")

@@ -74,6 +74,7 @@ def exit_code(*paths, threshold=0.1):
     return gate.apply(comparison(*paths), threshold).exit_code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_scheduler", [True, False])
 @pytest.mark.parametrize("phases", [COMPUTING, WAITING, MIXED, WORKERS, OPENMP])
 def test_the_machine_alone_changes_no_verdict(phases, has_scheduler):

@@ -69,6 +69,7 @@ def test_steps_and_the_time_outside_them_add_up_to_the_window(steps):
         assert sum(row.self_ns for row in all_rows) == outermost_ns
 
 
+@pytest.mark.slow
 @seeded
 @given(loops)
 def test_the_table_the_json_and_diff_have_one_step_time(steps):
@@ -87,6 +88,7 @@ kinds = st.sampled_from([("gemm", "kernel"), ("ncclAllReduce", "kernel"), ("copy
 launches = st.lists(st.tuples(kinds, lengths, lengths), min_size=1, max_size=3)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(launches, min_size=1, max_size=6))
 def test_all_of_the_gpus_work_is_in_a_step_whether_or_not_the_host_runs_ahead(steps):
@@ -158,6 +160,7 @@ def test_an_evaluation_before_the_first_step_is_in_the_time_outside_steps():
     assert 0.25e9 < rows(report)["evaluate"]["total_ns"] <= report["steps"]["outside_ns"]
 
 
+@pytest.mark.slow
 def test_a_finding_has_the_tables_share():
     job("analysis/ported_shares", ENABLE_PROFILE=1, PROFILE_START_STEP=2, PROFILE_STOP_STEP=6)
     report = analysis.Report("xprof_out")

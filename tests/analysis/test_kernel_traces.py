@@ -58,6 +58,7 @@ pieces = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=list(HealthCheck), deadline=None)
 @given(st.lists(pieces, max_size=8))
 def test_each_instant_goes_to_one_tag_as_by_brute_force(pieces):

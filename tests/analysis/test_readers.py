@@ -189,6 +189,7 @@ def test_an_nsys_report_is_read_without_touching_its_folder_or_showing_secrets(t
         assert "1 range that never ended" in err
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_a_full_disk_and_an_ascii_terminal():
     path = write("a", *(span(f"卷积 {n}", n, n + 1) for n in range(3000)))
     command = f"{sys.executable} -m xprof_tags report {path}"

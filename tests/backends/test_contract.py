@@ -90,6 +90,7 @@ def test_ranges_come_through_the_frameworks_own_hook_where_it_can_serve(backend,
 
 
 @pytest.mark.nsys
+@pytest.mark.per_hook
 @pytest.mark.parametrize("year", [2022, 2024])
 def test_an_older_nsys_gets_the_same_timeline(backend, year, use_nsys, tmp_path):
     use_nsys(year)
@@ -169,6 +170,7 @@ def test_leaving_inside_the_window_finishes_the_trace(backend, way):
 
 
 @pytest.mark.nsys
+@pytest.mark.per_hook
 @pytest.mark.parametrize("way", WAYS_OUT)
 def test_leaving_inside_the_window_ends_every_nvtx_range(backend, way, tmp_path):
     # On a real SIGINT nsys itself stops collecting. And it loses the last events of a process
@@ -247,6 +249,7 @@ def test_the_properties_hold_with_live_hooks(backend, tmp_path):
 
 
 @pytest.mark.nsys
+@pytest.mark.per_hook
 def test_past_the_name_limit_no_range_is_lost(backend, tmp_path):
     path, done = under_nsys(tmp_path, JOBS / "backends/many_names.py", XPROF_TAGS_BACKEND=backend)
     events = [event for event in nsys_events(path) if event.kind == "range"]

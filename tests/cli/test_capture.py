@@ -30,6 +30,8 @@ from xprof_tags._runtime.capture import protocol
 from xprof_tags.cli.capture import recording, roll_call, schedule
 from xprof_tags.cli.capture.processes import Process, describe_each
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path("xprof_out")
 REQUEST = FOLDER / ".xprof-request"
 COMMAND = [sys.executable, "-m", "xprof_tags"]
@@ -133,7 +135,6 @@ def test_captures_can_be_repeated_and_each_report_is_of_one(cli, train):
     assert re.search(r"No job answered.*\n.*Rank 0 .* ended after step \d+, \d+ s ago", err)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("style", "step_s"), [("setup", (0, 0)), ("tags", (0.002, 0.003)), ("epochs", (0.25, 0.25))]
 )
@@ -160,7 +161,6 @@ def test_a_start_that_is_past_or_far_off_is_chosen_again(cli, train, monkeypatch
     finish(*jobs)
 
 
-@pytest.mark.slow
 def test_ranks_that_are_missing_are_named_and_the_rest_are_captured(cli, train, monkeypatch):
     monkeypatch.setattr(roll_call, "_WAIT_FOR_UNSEEN_S", 0.5)
     monkeypatch.setattr(roll_call, "_WAIT_FOR_SILENT_S", 2)
@@ -198,7 +198,6 @@ def test_two_jobs_whose_ranks_cannot_be_told_apart_are_refused(cli, train):
     assert (code, out, "its own output_dir" in err) == (1, "", True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("end", ["exit", "kill", "timeout"])
 def test_a_capture_that_is_cut_short_reports_what_there_is(spawn, train, end):
     job = train("loop", "setup")
@@ -218,7 +217,6 @@ def test_a_capture_that_is_cut_short_reports_what_there_is(spawn, train, end):
     assert not REQUEST.exists()
 
 
-@pytest.mark.slow
 def test_a_command_that_is_stopped_ends_its_capture(cli, spawn, train):
     job = train("loop", "setup")
     for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
@@ -283,7 +281,6 @@ def test_a_job_under_run_is_found_in_its_own_folder(cli, train):
     assert not list(FOLDER.rglob(".xprof-request*"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("under_run", [False, True])
 @pytest.mark.parametrize("stage", ["idle", "recording"])
 def test_a_folder_that_becomes_read_only_ends_the_wait(spawn, train, under_run, stage):

@@ -22,6 +22,7 @@ def test_the_doctor_knows_which_hooks_are_live(backend):
         assert first_hook.startswith("  range: not live (")
 
 
+@pytest.mark.slow
 def test_a_framework_that_crashes_on_import_doesnt_take_the_doctor_down(tmp_path, plugin):
     copy_job("doctor/crash_on_import", "paddle.py")
     copy_job("doctor/raise_on_import", "mxnet.py")

@@ -35,6 +35,7 @@ def test_with_no_steps_all_is_captured_and_views_count_once(launch, tool):
     assert report["functions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--auto",), ("--steps", "2:5")])
 def test_a_script_with_its_own_switches_runs_as_it_does_alone(launch, tool, options):
     assert launch(tool, "own_switches", *options).stdout.startswith("20 updates\n")

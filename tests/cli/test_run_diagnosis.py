@@ -19,6 +19,7 @@ def test_a_window_that_is_never_reached(launch, tool):
     assert not list(Path("xprof_out").iterdir())
 
 
+@pytest.mark.slow
 def test_latest_does_not_report_the_run_before_an_empty_one(cli, launch):
     launch("builtin", "loop", code=7)
     time.sleep(1)  # A folder's name has whole seconds.

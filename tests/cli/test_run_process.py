@@ -129,6 +129,7 @@ def test_the_exit_code_is_kept_when_sigchld_is_ignored(job_command):
     assert done.returncode == 7
 
 
+@pytest.mark.slow
 @modes("builtin", "nsys", "sampling")
 def test_each_signal_arrives_once_however_it_is_sent(job_command, start):
     process = start(job_command("count_signals"))

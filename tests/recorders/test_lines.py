@@ -52,6 +52,7 @@ def run_script(source, name="train.py"):
     return analysis.load("xprof_out")["lines"]
 
 
+@pytest.mark.slow
 def test_each_kind_of_work_gets_its_true_share():
     truth = json.loads(job("causes/line_mix", XPROF_TAGS_ENABLED=1).stdout)["shares"]
     shares = Counter()
