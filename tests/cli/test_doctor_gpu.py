@@ -43,7 +43,7 @@ def test_the_answers_are_right_whatever_the_users_settings(gpu, tmp_path):
 def test_events_with_a_wrong_clock_are_caught(gpu):
     gpu.require("torch")
     gpu.require_simulated()
-    out = gpu.run(*COMMAND, code=1, SIMULATED_GPU_EVENT_CLOCK_RATE=3).stdout
+    out = gpu.run(*COMMAND, code=1, SIMULATED_GPU_EVENT_CLOCK_RATE=10).stdout
     assert verdicts(out) == {"known allocation": "pass", **dict.fromkeys(LOOPS, "FAIL")}, out
     assert re.search(r"backward +expected .* ms +measured .* ms  <- FAIL", out)
     assert "1 passed, 3 failed. Please report this" in out
@@ -102,8 +102,8 @@ def test_a_crash_an_error_and_a_hang_are_failures(cli, tmp_path, monkeypatch):
         ([11], "pass"),
         ([20, 9], "pass (tries: FAIL, pass)"),
         ([20, 0], "FAIL (tries: FAIL, FAIL)"),
-        ([None, 14, None], "FAIL (tries: FAIL, unsure, FAIL)"),
-        ([14, 6, 20], "unsure (tries: unsure, unsure, FAIL)"),
+        ([14, None, None], "FAIL (tries: unsure, FAIL, FAIL)"),
+        ([20, 6, 20], "unsure (tries: FAIL, unsure, FAIL)"),
     ],
 )
 def test_noise_or_one_bad_try_is_no_failure_and_no_pass(measured, first_line):

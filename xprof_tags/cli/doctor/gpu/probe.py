@@ -43,13 +43,13 @@ def run_checks(framework: Framework, recorder: Recorder) -> Iterator[Result]:
 
 
 def judge(title: str, attempt: Callable[[], Trial], tries: int) -> Result:
-    """Another program can spoil a try. So one pass is enough, and a failure takes most tries."""
+    """Another program can spoil a try. So one pass is enough, and a failure takes two in a row."""
     verdict, verdicts = UNSURE, []
     try:
         for _ in range(tries):
             trial = attempt()
             verdicts.append(trial.verdict)
-            if trial.verdict == PASS or verdicts.count(FAIL) > tries / 2:
+            if trial.verdict == PASS or verdicts[-2:] == [FAIL] * min(tries, 2):
                 verdict = trial.verdict
                 break
     except Unavailable as reason:
