@@ -1,6 +1,7 @@
 """`analysis.Report`, in a script and in a real Jupyter kernel."""
 
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,7 @@ def test_in_the_middle_of_a_step():
     prof = profiler_on()
     for step, _ in prof.steps(range(9)):
         with prof.range("forward"):
-            pass
+            time.sleep(0.03)  # In empty steps, losing the CPU once would make a finding.
         if step == 4:
             report = analysis.Report(prof.files)
     assert (report.data["steps"]["count"], report.data["findings"]) == (4, [])
