@@ -1,6 +1,7 @@
 """The environments that the tests need. They are kept outside the checkout, and reused.
 
 nox -s lint                      ruff, mypy and import-linter
+nox -s docs                      builds the manual, in the cache's folder `site`
 nox -s torch                     the tests that need one framework; `nox -l` lists them all
 """
 
@@ -103,6 +104,23 @@ def lint(session):
 
 
 @nox.session
+def docs(session):
+    """Builds the manual. A warning, such as a broken link, is an error."""
+    install(session, "-r", "docs/requirements.txt", "-e", ".")
+    session.run("mkdocs", "build", "--strict", "--site-dir", str(CACHE / "site"))
+
+
+@nox.session
+def slow(session):
+    """The tests that need no framework or tool, but are too slow for the README's command."""
+    install(session, "-e", ".[test]")
+    marks = "slow and not (nsys or mpi or browser or torch or paddle or mxnet or gpu)"
+    session.run(
+        "pytest", "-q", "-m", marks, *session.posargs, env={"XPROF_TAGS_TEST_REQUIRE": "nvtx"}
+    )
+
+
+@nox.session
 def tools(session):
     """The tests that need nsys, MPI, a browser or Jupyter, but no framework."""
     install(session, "-e", ".[test]", "selenium", "ipykernel", "nbclient")
@@ -157,7 +175,8 @@ def framework_session(build):
             env["LD_LIBRARY_PATH"] = library_path(session, build)
         cuda = build.endswith("-cuda")
         env["XPROF_TAGS_TEST_REQUIRE"] = f"{backend},nsys" + ",hooks" * cuda
-        marks = "contract or gpu" if cuda else f"contract or {backend}"
+        # `tools` runs the `per_hook` tests on the nvtx package, which a CPU build falls back to.
+        marks = "contract or gpu" if cuda else f"(contract or {backend}) and not per_hook"
         # The CUDA build of the same release runs the rest of the contract.
         folders = ["tests/backends", "tests/integrations", "tests/_annotate", "tests/analysis"]
         chosen = session.posargs or folders * (build == "mxnet2")

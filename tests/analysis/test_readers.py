@@ -189,6 +189,7 @@ def test_an_nsys_report_is_read_without_touching_its_folder_or_showing_secrets(t
         assert "1 range that never ended" in err
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_a_full_disk_and_an_ascii_terminal():
     path = write("a", *(span(f"卷积 {n}", n, n + 1) for n in range(3000)))
     command = f"{sys.executable} -m xprof_tags report {path}"
@@ -234,6 +235,7 @@ def edited(data, changes):
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["trace", "kineto", "database", "gzip"])
 def test_damaged_bytes_never_give_a_traceback(cli, kind):
     trace = (TESTS / "fixtures/format-1.trace.json").read_bytes()
@@ -249,6 +251,7 @@ def test_damaged_bytes_never_give_a_traceback(cli, kind):
     check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["trace", "kineto", "device time", "memory"])
 def test_odd_values_never_give_a_traceback(cli, kind):
     error = line("error", type="KeyError", message="x", step=1, path=["x"])

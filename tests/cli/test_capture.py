@@ -30,6 +30,8 @@ from xprof_tags._runtime.capture import protocol
 from xprof_tags.cli.capture import recording, roll_call, schedule
 from xprof_tags.cli.capture.processes import Process, describe_each
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path("xprof_out")
 REQUEST = FOLDER / ".xprof-request"
 COMMAND = [sys.executable, "-m", "xprof_tags"]
@@ -293,7 +295,8 @@ def test_a_folder_that_becomes_read_only_ends_the_wait(spawn, train, under_run, 
     (pid,) = (each["pid"] for each in statuses())
     if stage == "idle":
         os.kill(pid, signal.SIGSTOP)
-    command = spawn(*as_user, *COMMAND, "capture", FOLDER, "--count", 10**6)
+    impatient = [sys.executable, JOBS / "capture/impatient_command.py"]
+    command = spawn(*as_user, *impatient, "capture", FOLDER, "--count", 10**6)
     if stage == "idle":
         wait_until((folder / REQUEST.name).exists)
     else:

@@ -35,6 +35,7 @@ def test_with_no_steps_all_is_captured_and_views_count_once(launch, tool):
     assert report["functions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--auto",), ("--steps", "2:5")])
 def test_a_script_with_its_own_switches_runs_as_it_does_alone(launch, tool, options):
     assert launch(tool, "own_switches", *options).stdout.startswith("20 updates\n")
@@ -104,7 +105,8 @@ def test_with_no_capture_range_the_report_still_holds_just_the_window(launch):
 
 @pytest.mark.nsys
 def test_the_job_outlives_a_session_that_nsys_shuts_down(launch):
-    done = launch("nsys", "epochs", "--steps=1:3", "--capture-range-end=stop-shutdown")
+    options = ["--steps=1:3", "--capture-range-end=stop-shutdown"]
+    done = launch("nsys", "epochs", *options, arguments=["--pause"])
     assert "nsys failed" not in done.stderr
     assert counts(analysis.load("xprof_out")) == {"data": 4, "work": 4}
 

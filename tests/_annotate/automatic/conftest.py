@@ -6,7 +6,7 @@ import pytest
 
 from long_runs import report_from_totals
 from loops import LOOPS, outline
-from support import OTHER_BACKEND, depth
+from support import depth
 from xprof_tags import Profiler, analysis
 
 
@@ -20,8 +20,6 @@ def _no_earlier_optimizers():
 
 @pytest.fixture
 def kit(backend):
-    if backend not in LOOPS:
-        pytest.skip(OTHER_BACKEND)
     return LOOPS[backend]()
 
 
