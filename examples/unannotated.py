@@ -21,8 +21,8 @@ class Stripes(Dataset):
 
     def __getitem__(self, index):
         label = index % 4
-        rows = [torch.rand(3, 32) + (row >> label & 1) for row in range(32)]
-        return torch.stack(rows, dim=1), label
+        rows = [torch.rand(32) + (row >> label & 1) for row in range(96)]
+        return torch.stack(rows).reshape(3, 32, 32), label
 
 
 model = nn.Sequential(
