@@ -2,7 +2,8 @@
 
     python benchmarks/device_time.py
 
-Needs a CUDA build of torch and a GPU. docs/performance.md says how to use the simulated one.
+Needs a CUDA build of torch and a GPU. docs/reference/performance.md says how to use the simulated
+one.
 """
 
 import tempfile

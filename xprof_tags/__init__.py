@@ -49,6 +49,14 @@ _by_name.start_if_environment_asks(_ROUTER)
 def range(name: object = None, color: _Color = None) -> _Range:
     """Make a range, for `with`, for `async with` or as a decorator.
 
+    In a coroutine, use `async with`. A plain `with` would share the thread's stack of ranges with
+    the other tasks.
+
+    An exception closes every range that it passes through, and any pushes inside them. A
+    KeyboardInterrupt at the very edge of a block can leave its range open. The next step closes it,
+    unless something still refers to it. So if you call `__enter__` by hand, keep the range object
+    until you call `__exit__`.
+
     Args:
         name: Any object. A decorator's default is the name of what it decorates.
         color: An int as 0xRRGGBB, `"#RRGGBB"`, or a name from `xprof_tags.colors`.
@@ -154,6 +162,26 @@ def annotate(
 ) -> _T:
     """Put a range around each call of a function, a layer or another object.
 
+    A coroutine function's range is around the whole await. That of a generator function or an
+    iterable dataset is around the making of each item. A class gets a range for all its instances.
+    Annotating an object again replaces its range. To make a range from a name, use `range`.
+
+    An instance of a Python class keeps its class, attributes and hooks, so quantization and
+    TorchScript treat it as before. Once profiling is on, the method is wrapped on the class, and
+    other instances pass straight through. A function or any other callable gets a wrapper, which
+    passes the same `isinstance` checks and has the same attributes.
+
+    - Copies, `DataParallel` replicas and what `multiprocessing` sends to a child keep their ranges.
+    - `pickle`, `torch.save` and cloudpickle store the plain object, which loads without this
+      library. A layer that a tool makes anew, and a class with its own `__deepcopy__` or
+      `__reduce_ex__`, lose their ranges too. A decorated function or class always keeps its range.
+    - Those `methods` that aren't a layer's are wrapped at once, so make the Profiler before you
+      keep a reference to one.
+    - `torch.fx` refuses a wrapped `forward` that takes `**kwargs`, and TorchScript one that uses an
+      outer function's variable.
+    - An object with `__slots__` and no weak references is freed only when another such object is
+      annotated.
+
     Args:
         obj: What to annotate. The range goes around a function's or a layer's call, an
             optimizer's `step`, or a dataset's `__getitem__`.
@@ -180,6 +208,9 @@ def annotate_layers(
     model: object, *, name: object = None, depth: int | None = None, backward: bool = False
 ) -> _LayerTags:
     """Tag a model, and each of its layers with its dotted name.
+
+    The layers stay unchanged, as with `annotate`. After an error in torch's backward pass, the
+    backward ranges that were open end only at the next backward pass.
 
     Args:
         model: A torch Module, a Paddle Layer or a Gluon Block.

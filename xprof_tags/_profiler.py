@@ -39,6 +39,8 @@ class Annotations:
     def range(self, name: object = None, color: Color = None) -> Range:
         """Make a range, for `with`, for `async with` or as a decorator.
 
+        `help(xprof_tags.range)` says how ranges behave in coroutines and under exceptions.
+
         Args:
             name: Any object. A decorator's default is the name of what it decorates.
             color: An int as 0xRRGGBB, `"#RRGGBB"`, or a name from `xprof_tags.colors`.
@@ -166,6 +168,8 @@ class Annotations:
     ) -> T:
         """Put a range around each call of a function, a layer or another object.
 
+        `help(xprof_tags.annotate)` says what each kind of object gets, and what its copies keep.
+
         Args:
             obj: What to annotate. The range goes around a function's or a layer's call, an
                 optimizer's `step`, or a dataset's `__getitem__`.
@@ -226,6 +230,21 @@ class Profiler(Annotations):
     A setting that isn't given here comes from its environment variable, or else from the file
     `xprof_tags.toml`. A new Profiler closes the one before it. After the constructor, trouble with
     profiling is logged once on the `xprof_tags` logger, and is never raised.
+
+    The window is open while `start_step <= step < stop_step`. A range that began before it isn't
+    recorded, and one that is open when it closes is cut off there. Step numbers may jump, so a run
+    that resumes inside the window opens it. A lower number begins a new pass, as when each epoch
+    counts from 0. Unless that number is within the bounds, the window then opens again at
+    `start_step`, with new files.
+
+    A process has one window. An older Profiler's ranges go to the newest, and its steps are
+    ignored. A Profiler that is off never replaces one that is on.
+
+    Loader workers and other `multiprocessing` children follow their parent's window, write files of
+    their own, and never touch CUDA. Make a spawned pool after the first Profiler. A child that
+    reports steps is taken for a rank.
+
+    The package's functions, such as `xprof_tags.range` and `xprof_tags.annotate`, are methods too.
 
     Args:
         enabled: Whether to profile (`XPROF_TAGS_ENABLED` or `ENABLE_PROFILE`). By default it is on
@@ -368,6 +387,8 @@ class Profiler(Annotations):
 
     def end_step(self, *, discard: bool = False) -> None:
         """End the step now, so that what follows, such as validation, isn't a part of it.
+
+        Otherwise a step lasts until the next one begins.
 
         Args:
             discard: Keep the step out of reports. This is for a step whose fetch found no batch.

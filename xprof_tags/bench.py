@@ -19,7 +19,7 @@ __all__ = ["Comparison", "Timing", "compare"]
 class Timing(NamedTuple):
     """The time that one call of a benchmark case takes. The statistics are over the rounds.
 
-    Args:
+    Attributes:
         name: The case's name.
         min_ns: The time per call in the fastest round, in nanoseconds.
         mean_ns: The mean time per call.

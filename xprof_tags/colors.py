@@ -2,6 +2,8 @@
 
 Wherever a colour is taken, it may be one of these, its name in any case, any other int, or a
 string such as `"#2AA198"`.
+
+The names are RED, GREEN, BLUE, YELLOW, ORANGE, RED1, MAGENTA, VIOLET, BLUE1, CYAN and GREEN1.
 """
 
 from __future__ import annotations

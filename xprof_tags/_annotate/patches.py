@@ -58,7 +58,7 @@ class Patches:
             log.warn_once(
                 f"trainer method {name}",
                 f"This trainer's {type(owner).__name__} has no method {name} that can be wrapped, "
-                "so a tag will be missing. docs/trainers.md lists the versions that were tested.",
+                "so a tag will be missing. docs/reference/trainers.md lists the tested versions.",
             )
 
     def around(

@@ -1,7 +1,7 @@
 """Reads trace files and reports where the time goes. It needs no running job or framework.
 
 A trace goes through `read`, `prepare` and `measure`, and becomes one report. `findings`, `diff` and
-`render` use that report. docs/analysis.md follows a trace through these stages.
+`render` use that report. docs/internals/architecture.md describes these stages.
 """
 
 from __future__ import annotations
@@ -35,7 +35,8 @@ def load(
 
     Returns:
         The data that `xprof-tags report --format json` prints, with keys such as `steps`, `tags`,
-        `findings` and `warnings`. Times are in nanoseconds. docs/formats.md lists every key.
+        `findings` and `warnings`. Times are in nanoseconds. docs/reference/formats.md lists every
+        key.
 
     Raises:
         TraceError: If a file cannot be read, or if `steps` or `step_tag` matches nothing.

@@ -68,7 +68,9 @@ class Report:
 
     @property
     def data(self) -> dict[str, Any]:
-        """The data that `xprof-tags report --format json` prints. docs/formats.md lists its keys.
+        """The data that `xprof-tags report --format json` prints.
+
+        docs/reference/formats.md lists its keys.
 
         Example:
             >>> analysis.Report(prof.files).data["steps"]["mean_ns"]  # doctest: +SKIP

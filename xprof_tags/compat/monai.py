@@ -1,4 +1,14 @@
-"""Replaces `monai.utils.Range` and `monai.transforms.nvtx`. MONAI needn't be installed."""
+"""Replaces `monai.utils.Range` and `monai.transforms.nvtx`. MONAI needn't be installed.
+
+The transforms also have their `d`, `D` and `Dict` spellings. MONAI's handlers are in
+`xprof_tags.integrations.ignite`. These things differ from MONAI:
+
+- `Range` can also decorate a plain function, and its result can be pickled and compiled.
+- A module's range is around `module(x)`. Calling `module.forward(x)` gives none.
+- A second `Range` on an object replaces the first, so `recursive=True` also replaces the names of a
+  Compose's members.
+- An object that can't be annotated raises TypeError, and not ValueError.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,13 @@
 
 Domains, categories and payloads are accepted, but they are not recorded: the frameworks' own NVTX
 calls have no way to pass them on.
+
+So ranges with the same name share a row of the report, and nsys can't filter them by domain. If
+pushes in two domains overlap without nesting, nsys swaps their ends, with a warning; use
+`start_range` for those. If a payload held the step's number, call `Profiler.profile_setup`.
+
+Colours keep the package's shades, and an unknown one gives a warning. `Domain` objects, counters
+and `Profile` have no replacement. In place of `NVTX_DISABLE`, set `ENABLE_PROFILE=0`.
 """
 
 from __future__ import annotations

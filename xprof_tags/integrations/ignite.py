@@ -2,6 +2,9 @@
 
 `ProfilerHandler` reports steps and phases. The other handlers add single ranges and marks, and
 have the same names and arguments as MONAI's NVTX handlers.
+
+They close their ranges when the data runs out, on `terminate()` and on an exception. They have
+`attach`, but not `depth` or MONAI's other methods.
 """
 
 from __future__ import annotations
@@ -149,6 +152,12 @@ class ProfilerHandler:
     of `iteration`. An evaluator that a handler runs is tagged `evaluate`, and a `Checkpoint`
     handler `checkpoint`; both are outside the steps. Other handlers get no tag, whether they were
     attached before this one or after it.
+
+    The evaluator needs nothing attached. MONAI's `CheckpointSaver` is `checkpoint` too. The first
+    epoch's workers start before the first step, with no tag.
+
+    MONAI's `zero_grad` is part of `forward`. Its GAN trainers always get `iteration`, as does an
+    iteration function of your own until it has fired `LOSS_COMPLETED` and `BACKWARD_COMPLETED`.
 
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its

@@ -47,6 +47,16 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     and `optimizer`. Validation is tagged `evaluate`, and saving `checkpoint`; both are outside the
     steps. Other callbacks and loggers get no tag, wherever this callback is in the list.
 
+    Both `lightning` and `pytorch_lightning` work; import yours before this module. `forward` is
+    your `training_step`. `data` includes the move to the device, and `optimizer` includes gradient
+    clipping. Sanity checks, `validate` and `test` are `evaluate` too. The first epoch's workers
+    start before the first step, with no tag.
+
+    With manual optimization, `forward` pauses for each backward pass and each optimizer's `step()`.
+    All else in `training_step` stays in it, including `torch.autograd.grad`. A range of your own
+    that spans such a pause gives a warning. The step's number rises by one for each optimizer that
+    steps, so with two, `--steps 4:24` holds ten batches.
+
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
             settings from the environment and the config file.

@@ -28,6 +28,8 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     phases `data` and `iteration`. Evaluation is tagged `evaluate`, and saving `checkpoint`; both
     are outside the steps. Other callbacks get no tag, wherever this callback is in the list.
 
+    `model.evaluate` is tagged too, if you pass it the callback.
+
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
             settings from the environment and the config file.

@@ -30,6 +30,13 @@ class ProfilerCallback(TrainerCallback):  # type: ignore[misc]
     `evaluate`, and saving `checkpoint`; both are outside the steps. Logging and other callbacks
     get no tag, wherever this callback is in the list.
 
+    `forward` is the trainer's `compute_loss`, and `backward` is `accelerator.backward`. A
+    `training_step` that never calls `compute_loss` is tagged `iteration`, from the second batch on.
+    With gradient accumulation, one `data` fetches all of a step's batches. The move to the device,
+    gradient clipping and the scheduler get no tag, nor does what runs after `train()` returns.
+
+    Under DeepSpeed, which is untested, expect `backward` to include the update.
+
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
             settings from the environment and the config file.

@@ -1,4 +1,4 @@
-"""Formats the lines of the built-in trace, which docs/formats.md describes."""
+"""Formats the lines of the built-in trace, which docs/reference/formats.md describes."""
 
 from __future__ import annotations
 

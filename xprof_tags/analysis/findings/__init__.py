@@ -1,6 +1,6 @@
 """Detects common problems, and gives evidence and advice for each.
 
-docs/reports.md lists the rules and their thresholds.
+docs/reference/report.md lists the rules and their thresholds.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Exports a report in schema 1. docs/formats.md lists the keys, which later releases keep."""
+"""Exports a report in schema 1, whose keys stay. docs/reference/formats.md lists them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Replaces `torch.cuda.nvtx`."""
+"""Replaces `torch.cuda.nvtx`.
+
+In compiled code, `range_push` and `range_pop` return 0. If your code spells out `torch.cuda.nvtx`,
+import `torch_cuda` from `xprof_tags.compat` and write `torch_cuda.nvtx`.
+"""
 
 from __future__ import annotations
 
