@@ -184,7 +184,7 @@ def annotate(
 
     Args:
         obj: What to annotate. The range goes around a function's or a layer's call, an
-            optimizer's `step`, or a dataset's `__getitem__`.
+            optimizer's `step`, or a dataset's `__getitem__` and `__getitems__`.
         name: The range's name. The default is the name of the function or class.
         color: As for `range`.
         methods: The methods to annotate instead. Several are named `name.method`.

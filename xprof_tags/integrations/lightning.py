@@ -57,6 +57,9 @@ class ProfilerCallback(Callback):  # type: ignore[misc]
     that spans such a pause gives a warning. The step's number rises by one for each optimizer that
     steps, so with two, `--steps 4:24` holds ten batches.
 
+    Updates of `self.optimizers(use_pl_optimizer=False)` count too, though Lightning leaves them
+    out.
+
     Args:
         profiler: The profiler to report to. The default is a new `Profiler()`, which takes its
             settings from the environment and the config file.
