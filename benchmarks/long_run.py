@@ -34,9 +34,11 @@ def run_job(*command):
 
 def cost(framework="torch"):
     plain = [sys.executable, JOB, "train", framework]
+    run = [*XPROF_TAGS, "run", "--tool", "builtin"]
     cases = {
         "none": plain,
-        "xprof_tags": [*XPROF_TAGS, "run", "--auto", "--tool", "builtin", "--", *plain],
+        "annotated": [*run, "--", *plain, "annotated"],
+        "--auto": [*run, "--auto", "--", *plain],
     }
     if framework == "torch" and shutil.which("traceml"):
         cases["TraceML"] = ["traceml", "run", JOB, "--args", "train", framework, "traceml"]

@@ -13,29 +13,34 @@ from pathlib import Path
 from xprof_tags import Profiler
 
 
-def train(framework, peer=None):
+def train(framework, case=None):
     """Return the mean step without its work. The first second is a warm-up."""
     import auto
 
     auto.STEP_NS, auto.SAMPLES = 50_000_000, auto.SAMPLES * 11
     make_parts = getattr(auto, f"{framework}_parts")
     loader, net, recording, update = make_parts(importlib.import_module(framework))
-    step = contextlib.nullcontext
-    if peer:
+    step = tag = contextlib.nullcontext
+    if case == "traceml":
         import traceml_ai
 
         traceml_ai.init(mode="auto")
         step = traceml_ai.trace_step
+    elif case == "annotated":
+        prof = Profiler()
+        tag, loader = prof.range, (batch for _, batch in prof.steps(loader))
     rests, start = [], time.perf_counter_ns()
     for batch in loader:
         with step(net):
             work_ns = auto.work()
-            with recording():
+            with tag("forward"), recording():
                 loss = net(batch)
             work_ns += auto.work()
-            loss.backward()
+            with tag("backward"):
+                loss.backward()
             work_ns += auto.work()
-            update()
+            with tag("optimizer"):
+                update()
             work_ns += auto.work()
         rests.append((end := time.perf_counter_ns()) - start - work_ns)
         start = end

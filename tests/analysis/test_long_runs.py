@@ -1,5 +1,6 @@
 """Reports on runs of hours, from the real recorder. Only its clock is made up."""
 
+import itertools
 import json
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from xprof_tags import analysis
 from xprof_tags.analysis.read import skimming
 from xprof_tags.recorders import machine
 
+pytestmark = pytest.mark.slow
 STEP = {"data": 5, "forward": 20, "backward": 25}
 
 
@@ -124,6 +126,15 @@ def test_a_pass_that_the_sample_lacks_is_no_stall():
     found = [(each["name"], each["steps"]["count"]) for each in report["passes"]]
     assert found == [('steps with "backward"', 3000), ('steps with "predict"', 8)]
     assert (report["findings"], report["steps"]["count"]) == ([], 3008)
+
+
+def test_passes_that_the_totals_cant_tell_apart_are_one():
+    names = ("".join(each) for each in itertools.product("abcdefgh", repeat=4))
+    steps = [{next(names): 30, "forward": 20} for _ in range(2000)]
+    steps[1500:] = [each | {"save": 100} for each in steps[1500:]]
+    report = analysis.load(record(steps))
+    assert all(each["steps"] for each in report["passes"])
+    assert (report["steps"]["count"], counts(report)["forward"]) == (2000, 2000)
 
 
 def test_a_short_window_counts_for_no_more_than_its_steps():

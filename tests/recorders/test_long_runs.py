@@ -50,6 +50,7 @@ def assert_stalls_are_named(report, steps):
         )
 
 
+@pytest.mark.slow
 def test_a_soak_with_stalls_and_a_kill(cli):
     job("long_runs/soak", 2400, "kill", code=-signal.SIGKILL)
     report = analysis.load("xprof_out")
@@ -68,6 +69,7 @@ def test_a_soak_with_stalls_and_a_kill(cli):
     assert "Slowest steps step " in out
 
 
+@pytest.mark.slow
 def test_a_soak_that_is_read_while_it_runs_and_then_hangs():
     command, seen = [sys.executable, SOAK, "2400", "hang"], [0]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path])}
@@ -185,6 +187,7 @@ def test_a_copy_that_fails_once_is_tried_again(monkeypatch, said):
     assert (failures, said(), analysis.load("xprof_out")["steps"]["count"]) == ([], [], 2000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epochs", "samples"), [(1, 1500), (30, 50)], ids=["kept", "restarted"])
 def test_workers_are_bounded_and_keep_the_slowest_steps(epochs, samples):
     job("long_runs/workers", epochs, samples)

@@ -16,6 +16,8 @@ from xprof_tags.recorders import cpu_limits
 _SAMPLE_EVERY_NS = 10_000_000  # A sample takes about 10 microseconds.
 #: Reading the helpers' times takes 30 microseconds for each. This holds it to 0.5% of the run.
 _READS_APART = 200
+#: A longer window needs them less often: after this part of its time so far, up to this limit.
+_SHARE_OF_WINDOW, _LONGEST_PAUSE_NS = 0.25, 3_000_000_000
 #: Holds a thread's time on a CPU, its time in the run queue, and how often it has run.
 _SCHEDULER_FILE = "/proc/thread-self/schedstat"
 
@@ -70,7 +72,12 @@ class _HelperClock:
         if (began := time.perf_counter_ns()) >= self._next_read_at:
             self._read()
             self._first_read_at = self._first_read_at or began
-            self._next_read_at = began + (time.perf_counter_ns() - began) * _READS_APART
+            pause_ns = min(
+                round(_SHARE_OF_WINDOW * (began - self._first_read_at)), _LONGEST_PAUSE_NS
+            )
+            self._next_read_at = began + max(
+                (time.perf_counter_ns() - began) * _READS_APART, pause_ns
+            )
 
     def figures(self) -> dict[str, float]:
         """Each total as a number of cores, or nothing if the system doesn't tell."""

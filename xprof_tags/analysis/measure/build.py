@@ -53,7 +53,11 @@ def measure(trace: Trace) -> Report:
     long_runs = LongRuns(list(_by_main_id(trace.processes).values()), measure_as_one_pass)
     processes = prepare.long_runs.sample(trace.processes)
     arranged = prepare.arrange(processes, trace.names)
-    passes = long_runs.complete([_measure_pass(*each, trace, identities) for each in arranged])
+    passes = [_measure_pass(*each, trace, identities) for each in arranged]
+    if long_runs.exist and len(passes) > 1 and not long_runs.can_tell_apart(passes):
+        arranged = prepare.arrange(processes, trace.names, by_pass=False)
+        passes = [_measure_pass(*arranged[0], trace, identities)]
+    passes = long_runs.complete(passes)
     shown = [rank for each in passes for rank in each.ranks]
     samples = {rank for each in passes for rank in each.step_by_step.ranks}.difference(shown)
     _add_up_all_time(shown)

@@ -32,6 +32,13 @@ class LongRuns:
         ]
         self.exist = bool(self._ranks)
 
+    def can_tell_apart(self, passes: list[Pass]) -> bool:
+        """Whether the totals have steps for each pass of the samples."""
+        phases = [_usual_phases(each) for each in passes]
+        processes = [each for all_of, _ in self._ranks for each in all_of if each.totals]
+        split = [_split_by_pass(process, phases) for process in processes]
+        return all(any(each.wanted for each in windows) for windows in zip(*split, strict=True))
+
     def complete(self, passes: list[Pass], *, by_pass: bool = True) -> list[Pass]:
         """`passes` are those of the samples."""
         if not self.exist:

@@ -64,7 +64,7 @@ def describe_kept(rank: Rank) -> str | None:
     """Say what the figures of a long run come from."""
     if (run := rank.long_run) is None:
         return None
-    if not run.kept_count:
+    if not run.sample_count:
         return "These figures come from the run's totals."
     return (
         f"Means and shares cover the whole run. {run.kept_count:,} steps were kept in full: the "

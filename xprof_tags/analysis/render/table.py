@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import TextIO
@@ -112,7 +113,14 @@ def _print_details(printer: Printer, loop: Pass, out: TextIO, max_lines: int) ->
 def _print_heading(printer: Printer, loop: Pass, rank: Rank) -> None:
     if loop.name:
         printer.print(f"The {loop.name}", "bold underline")
-    printer.print(shared.rank_heading(rank), "bold")
+    # A line breaks after a comma, so that a rate stays with its unit.
+    lines = [""]
+    for part in re.split(r"(?<=,) ", shared.rank_heading(rank)):
+        if lines[-1] and len(lines[-1]) + len(part) >= printer.console.width:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {part}".lstrip()
+    for line in lines:
+        printer.print(line, "bold")
     if answer := shared.answer(rank):
         printer.print(answer)
     if kept := shared.describe_kept(rank):

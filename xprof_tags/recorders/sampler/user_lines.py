@@ -15,6 +15,8 @@ _USER, _GENERATED, _STANDARD = "<user>", "<generated>", "<standard library>"
 _INSTALLED = re.compile(r".*(?:/(?:site|dist)-packages/(?:[^/]+\.egg/)?|\.egg/)(.+)")
 #: Code that Python or a compiler has made. A notebook's cell and the prompt are the user's.
 _GENERATED_FILE = re.compile(r"<(?!ipython|stdin|python-input)|.*/(torchinductor_|to_static_tmp)")
+#: In `xprof-tags demo`, this code stands for the user's.
+_DEMO = re.compile(r"demo(/training)?\.py$")
 _PUBLIC_METHOD = re.compile(r"[^\W_]\w*\.([^\W_]\w*|__\w+__)")
 _PUBLIC_FUNCTION = re.compile(r"[^\W_]\w*")
 _UNNAMED_PART = re.compile(r"\.<\w+>")
@@ -101,6 +103,8 @@ class Chooser:
 
     def _find_origin(self, path: str) -> tuple[str, str]:
         """Return a file's package, and its path from there."""
+        if (demo := _DEMO.search(path)) and path.startswith(self._own_folders):
+            return _USER, demo[0]
         if path.startswith(self._own_folders) or (
             _GENERATED_FILE.match(path) and path != self._main_file
         ):
