@@ -62,6 +62,7 @@ def record(job, *arguments):
     folder = inputs / "-".join([job, *arguments])
     if not folder.exists():
         settings = {"ENABLE_PROFILE": "1", "XPROF_TAGS_OUTPUT_DIR": str(folder)}
+        settings["PROFILE_STOP_STEP"] = str(10**9)  # The trace then keeps every step.
         measure(sys.executable, HERE / f"{job}.py", *arguments, **settings)
     return folder
 

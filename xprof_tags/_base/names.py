@@ -7,6 +7,8 @@ DOMAIN = "xprof_tags"
 #: The format of a built-in trace that has all its steps, and of one that has been thinned. That is
 #: the newest which this release reads.
 FORMAT, THINNED_FORMAT = 1, 2
+#: Of a very large run, a report reads so many ranks in full, and the totals of the others.
+FULL_RANKS = 16
 #: Ends the name of a trace's thinned copy until it is complete.
 UNFINISHED_SUFFIX = ".part"
 WINDOW = "window"

@@ -54,14 +54,13 @@ class Listener:
 
 
 class StepSorter:
+    """It does nothing until it is given a thread to follow."""
+
     def __init__(
-        self,
-        listeners: list[Listener],
-        thread_id: int,
-        open_ranges: Callable[[int], list[tuple[Tag, int]]],
+        self, listeners: list[Listener], open_ranges: Callable[[int], list[tuple[Tag, int]]]
     ) -> None:
         """`open_ranges` gives the tag and the start of each range that is open on a thread."""
-        self._listeners, self._thread_id, self._open_ranges = listeners, thread_id, open_ranges
+        self._listeners, self._open_ranges, self._thread_id = listeners, open_ranges, 0
         self._paths = Paths()
         self._ranges: list[Range] = []
         #: Names without their numbers.
@@ -77,10 +76,13 @@ class StepSorter:
         self._waiting: deque[tuple[Step, list[list[Call]]]] = deque(maxlen=_MOST_WAITING_STEPS)
         self._device_ns: dict[int, int] = {}
 
+    def follow(self, thread_id: int) -> None:
+        self._thread_id = thread_id
+
     def add_ranges(self, values: list[Any]) -> None:
         """`values` are from the recorder's flat buffer."""
         ranges, own_thread = self._ranges, self._thread_id
-        for index in range(0, len(values), VALUES_PER_RANGE):
+        for index in range(0, len(values), VALUES_PER_RANGE) if own_thread else ():
             tag, _, thread_id, start, end = values[index : index + VALUES_PER_RANGE]
             if thread_id == own_thread:
                 ranges.append((start, -end, False, tag.name))
@@ -106,8 +108,8 @@ class StepSorter:
             step.tags.add(Tags.of(trees, max(step.start, self._has_tags_until), now))
             self._has_tags_until = now
 
-    def begin_step(self, step: Step, thread_id: int) -> None:
-        self.step, self._thread_id = step, thread_id
+    def begin_step(self, step: Step) -> None:
+        self.step = step
 
     def end_step(self, end: int, *, is_last: bool, times_device: bool) -> None:
         if (step := self.step) is None:
@@ -240,7 +242,7 @@ class StepSorter:
 
     def add_device_time(self, start: int, values: Mapping[str, int], *, of_step: bool) -> None:
         """A stream keeps its order, so a step's time comes after those of its ranges."""
-        if (device_ns := values.get("device_ns")) is None:
+        if not self._thread_id or (device_ns := values.get("device_ns")) is None:
             return
         if not of_step:
             if len(self._device_ns) > 10 * _MOST_WAITING_RANGES:  # They are of ranges in no step.

@@ -23,7 +23,7 @@ from xprof_tags.recorders.hangs import HangWatch
 from xprof_tags.recorders.live_metrics import LiveMetrics
 from xprof_tags.recorders.machine import MachineGauge, SchedulerClock
 from xprof_tags.recorders.measurements import MakeMeter, Meter
-from xprof_tags.recorders.step_sorter import Step, StepSorter
+from xprof_tags.recorders.step_sorter import Listener, Step, StepSorter
 from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE, metadata_line
 from xprof_tags.recorders.trace_writer import TraceWriter, take_all
 from xprof_tags.recorders.watchers import Watcher, Watchers
@@ -56,11 +56,10 @@ class TraceRecorder(Recorder):
         self._step, self._step_thread = Step(0, 0), 0
         self._is_closing = False
         self._live = LiveMetrics(context.subscriptions, self._true_clock)
-        self._sorter = StepSorter(
-            [self._out.totals, self._live],
-            0 if in_worker else context.training_thread,
-            self._open_ranges,
-        )
+        listeners: list[Listener] = [self._out.totals] * self._out.has_totals
+        self._sorter = StepSorter([*listeners, self._live], self._open_ranges)
+        if self._out.has_totals:
+            self._sorter.follow(context.training_thread)
         self._hang_watch: HangWatch | None = None
         self._watchers = Watchers(watchers, context)
         self._window_start = (thread.id, time.perf_counter_ns())
@@ -182,7 +181,9 @@ class TraceRecorder(Recorder):
         self._step = Step(step, 0)
         self._scheduler.begin_step()
         self._step.start = self._now()
-        self._sorter.begin_step(self._step, thread.id)
+        if self._out.has_totals or self._context.subscriptions:
+            self._sorter.follow(thread.id)
+            self._sorter.begin_step(self._step)
 
     def _watch_for_hangs(self) -> None:
         def write(line: str) -> None:

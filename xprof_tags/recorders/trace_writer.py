@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from xprof_tags._base import log, names
 from xprof_tags.recorders import files, trace_lines, worker_files
@@ -31,6 +31,9 @@ class TraceWriter:
         context.files.add(self.path)
         self.file = TraceFile(self.path, header, now, is_bounded=context.is_bounded)
         self.totals = Totals()
+        #: They cost time for each range. A report needs them if it lacks steps, or skips ranks.
+        has_many_ranks = cast(int, context.run.get("world_size") or 1) > names.FULL_RANKS
+        self.has_totals = (context.is_bounded or has_many_ranks) and not self._in_worker
         title = f"rank {context.rank}" + " worker" * self._in_worker
         self.lines: list[str] = []
         self.late_lines: list[LateLine] = []
@@ -97,7 +100,7 @@ class TraceWriter:
         return [(self.peak_at, self.peak_at), *self.totals.slowest_spans()]
 
     def write_totals(self, now: int) -> None:
-        if not self._in_worker:
+        if self.has_totals:
             self.file.write(b"", [(TOTALS, line := self._totals_line(now))])
             self._totals_every_bytes = max(TOTALS_EVERY_BYTES, 10 * len(line))
         self._totals_written_at, self._totals_written_after = now, self.file.written
@@ -111,7 +114,7 @@ class TraceWriter:
     def write_while_stuck(self, line: str, now: int) -> None:
         """Write a line, after the totals up to the last step. It needs no lock."""
         with suppress(RuntimeError):  # The job has just gone on, and has changed the totals.
-            line = self._totals_line(now) + line
+            line = (self._totals_line(now) if self.has_totals else "") + line
         self.file.write_without_lock(line.encode())
 
 

@@ -16,6 +16,7 @@ from xprof_tags.analysis.model import (
     intervals,
     metrics,
 )
+from xprof_tags.analysis.model.text import pluralize
 from xprof_tags.analysis.prepare import nesting, selection
 
 #: A step's times are rounded, and those of a block are not.
@@ -53,6 +54,13 @@ def set_totals_aside(trace: Trace, *, has_selection: bool) -> None:
     if has_selection:
         for process in trace.processes:
             process.totals = []
+    long = {process.main_id for process in thinned if process.totals}
+    others = (each for each in trace.processes if each.main_id in long and not each.totals)
+    if count := sum(len(each.steps) for each in others if not each.worker):
+        trace.warnings.append(
+            f"The figures of this long run leave out {pluralize(count, 'step')} of windows that "
+            "have no totals. To see those, report on their own files."
+        )
     if any(not process.totals for process in thinned):
         trace.warnings.append(
             "This long run has dropped most of its steps. The figures are of those that were "
@@ -64,6 +72,9 @@ def set_totals_aside(trace: Trace, *, has_selection: bool) -> None:
 def sample(processes: list[Process]) -> list[Process]:
     """Return the processes, with each long run's window cut down to its sample."""
     long = {each.main_id for each in processes if each.kept and each.totals}
+    processes = [
+        each for each in processes if each.main_id not in long or (each.main or each).totals
+    ]
     sampled = {
         each: _is_sampled(each) for each in processes if each.main_id in long and each.totals
     }

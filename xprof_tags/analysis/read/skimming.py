@@ -8,12 +8,13 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from xprof_tags._base import names
+from xprof_tags._base.names import FULL_RANKS
 from xprof_tags.analysis.model import EMPTY_COLUMN, Kept, Process, Trace
 from xprof_tags.analysis.model.totals import oddness
 from xprof_tags.analysis.read import file_names
 
-#: So many ranks are read in full, and at most so many of them for being odd.
-FULL_RANKS, _MOST_ODD_RANKS = 16, 6
+#: At most so many ranks are read in full for being odd.
+_MOST_ODD_RANKS = 6
 #: Smaller runs are read in full.
 SKIM_FROM_BYTES = 300_000_000
 _HEADER_BYTES = 1 << 16
