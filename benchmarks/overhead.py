@@ -110,8 +110,11 @@ def with_the_built_in_trace(folder):
     peer = ANNOTATE  # The other frameworks have no range that records without their profiler.
     if FRAMEWORK == "torch":
         peer = {"record_function": 'with torch.profiler.record_function("x"): pass'}
-    with at_step_0(enabled=True, record="trace", output_dir=folder) as prof:
-        report("Built-in trace, with writing", prof, peer, OURS | peers, targets, **names)
+    for title, stop_step in (("with writing", 1), ("with no stop step, and so with totals", None)):
+        with at_step_0(
+            enabled=True, record="trace", output_dir=folder, stop_step=stop_step
+        ) as prof:
+            report(f"Built-in trace, {title}", prof, peer, OURS | peers, targets, **names)
 
 
 def decorators():

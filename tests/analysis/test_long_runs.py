@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from long_runs import shrink_limits
-from support import counts, profiler_on, rows
+from support import TESTS, counts, profiler_on, rows
 from traces import MS
 from xprof_tags import analysis
 from xprof_tags.analysis.read import skimming
@@ -218,3 +218,11 @@ def test_of_many_large_ranks_only_some_are_read_and_the_odd_one_is_among_them(mo
     assert [line.split()[0] for line in out.splitlines()[-4:]] == ["rank", "median", "29", "The"]
     assert len(out.splitlines()) <= 50
     assert cli("report", "all", "-o", "page.html")[0] == 0
+
+
+def test_a_stored_trace_of_format_2():
+    report = analysis.load(TESTS / "fixtures/format-2.trace.json.gz")
+    assert (report["steps"]["count"], report["steps"]["mean_ns"]) == (1500, 70 * MS)
+    assert counts(report) == dict.fromkeys(STEP, 1500)
+    first = report["steps"]["slowest"][0]
+    assert (first["step"], first["path"], report["warnings"]) == (700, ["data"], [])

@@ -33,8 +33,8 @@ class Step:
     batch_samples: float = 0
     #: The values of the library's marks, by name.
     marks: dict[str, int] = field(default_factory=dict)
-    #: Whether it waited for the device, and so for the work of earlier steps.
-    has_waited: bool = False
+    #: How long the library made it wait for the device, and so for the work of earlier steps.
+    device_wait_ns: int = 0
     #: How long its thread waited for a CPU.
     run_queue_ns: int = 0
 
@@ -252,7 +252,8 @@ class StepSorter:
         while self._waiting and self._waiting[0][0].start <= start:
             step, trees = self._waiting.popleft()
             if step.start == start and (tags := self._on_device(trees)) is not None:
-                step.tags, step.total_ns, step.run_queue_ns = tags, device_ns, 0
+                step.tags, step.total_ns = tags, device_ns
+                step.run_queue_ns = step.device_wait_ns = 0
                 for listener in self._listeners:
                     listener.add_device_step(step)
 

@@ -114,8 +114,7 @@ class Totals(Listener):
         kind.add(step)
         kind.first, kind.last = min(kind.first, step.number), max(kind.last, step.number)
         self._recent.append((step, kind))
-        if not step.has_waited:
-            self._note_if_slow("host", step, step.total_ns, kind)
+        self._note_if_slow("host", step, step.total_ns, kind)
         if not joins:
             if len(self._awaited) > 2000:
                 self._awaited = dict(itertools.islice(self._awaited.items(), 1000, None))
@@ -172,9 +171,9 @@ class Totals(Listener):
             self._note_if_slow("device", step, host_ns, kind)
 
     def _note_if_slow(self, clock: str, step: Step, host_ns: int, kind: _Kind) -> None:
-        slowest = self._slowest[clock]
-        if len(slowest) < _MOST_SLOWEST or step.total_ns > slowest[0][0]:
-            bisect.insort(slowest, (step.total_ns, step.number, step.start, host_ns, kind.index))
+        slowest, own_ns = self._slowest[clock], max(step.total_ns - step.device_wait_ns, 0)
+        if len(slowest) < _MOST_SLOWEST or own_ns > slowest[0][0]:
+            bisect.insort(slowest, (own_ns, step.number, step.start, host_ns, kind.index))
             del slowest[:-_MOST_SLOWEST]
             self.slowest_version += 1
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from xprof_tags._base import locking, log, names, stack
 from xprof_tags._base.names import Tag
@@ -135,7 +135,7 @@ class TraceRecorder(Recorder):
         if name == names.NOTES:
             self._out.add_notes(facts)
         elif name == names.WAIT:
-            self._step.has_waited = True
+            self._step.device_wait_ns += cast(int, facts["end_ns"]) - cast(int, facts["start_ns"])
             self._out.lines.append(metadata_line(name, facts))
         else:
             self._out.add_lasting(name, facts)

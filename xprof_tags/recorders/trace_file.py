@@ -35,11 +35,12 @@ class TraceFile:
         self._size = 0
         #: How many bytes it has been given in all.
         self.written = 0
-        self.write(self._head(header))
+        head = self._head(header)
         can_thin = is_bounded and hasattr(os, "pread")
-        self._index = thinning.Index(self._size, now) if can_thin else None
+        self._index = thinning.Index(len(head), now) if can_thin else None
         self._copy: _Copy | None = None
         self._thin_from, self._is_thinning = THIN_FROM_BYTES, False
+        self.write(head)
 
     @property
     def is_open(self) -> bool:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from xprof_tags._base import log
 from xprof_tags.backend import Backend, _reason
 from xprof_tags.recorders.base import RecorderContext
-from xprof_tags.recorders.trace_file import LateLine
+
+if TYPE_CHECKING:  # `import xprof_tags` loads this module, and must stay quick.
+    from xprof_tags.recorders.trace_file import LateLine
 
 _TAKE_EVERY_NS = 100_000_000
 

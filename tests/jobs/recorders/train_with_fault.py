@@ -18,7 +18,8 @@ def give_up_root():
         for name in ("trace", "lines", "pauses"):
             importlib.import_module(f"xprof_tags.recorders.{name}")
         cprofile.new_profile()
-        importlib.import_module("ctypes")
+        for name in ("ctypes", "shlex", "socket"):
+            importlib.import_module(name)
         os.seteuid(65534)
 
 
