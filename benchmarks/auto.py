@@ -87,7 +87,7 @@ CASES = {
     "no profiler": ({"enabled": False}, 0),
     "before the window": ({**ON, "start_step": 10**6}, 0.01),
     "waiting for a request": ({**ON, "start_step": "request"}, 0.01),
-    "recording": (ON, 0.03),
+    "recording": ({**ON, "stop_step": 10**6}, 0.03),
     "after the window": ({**ON, "stop_step": 1}, 0.01),
 }
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 JOB = Path(__file__).absolute().with_name("long_run_job.py")
 XPROF_TAGS = [sys.executable, "-m", "xprof_tags"]
-ROUNDS, STEP_NS, RANKS = 5, 50_000_000, 1024
+ROUNDS, STEP_NS, RANKS = 3, 50_000_000, 1024
 
 
 def run_job(*command):
