@@ -20,8 +20,8 @@ OPEN = 1 << 62
 
 #: Siblings that differ only in their numbers are told apart up to these limits.
 _MOST_COUNTER_VALUES, _MOST_ALIKE_NAMES = 10, 64
-#: The totals are written often, so they have only so many paths in the two outer levels, and as
-#: many again further in. The report estimates the others from its sample.
+#: The totals are written often, so they have only so many phases, children of those, and paths
+#: further in. The report estimates the others from its sample.
 _MOST_PATHS, _MOST_LEVELS, _MOST_REMEMBERED = 150, 64, 20_000
 _COUNTER = re.compile(rf"({names.COUNTER_WORDS})[\W_]*\d", re.I)
 
@@ -67,7 +67,7 @@ class Paths:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Path, str], Path] = {}
-        self._counts: Counter[bool] = Counter()
+        self._counts: Counter[int] = Counter()
         self._alike_names: Counter[tuple[Path, str]] = Counter()
 
     def of(self, parent: Path, name: str) -> Path:
@@ -81,9 +81,9 @@ class Paths:
             name = family
         if (path := self._known.get((parent, name))) is not None:
             return path
-        is_inner = len(parent) >= 2
-        if self._counts[is_inner] < _MOST_PATHS and len(parent) < _MOST_LEVELS:
-            self._counts[is_inner] += 1
+        level = min(len(parent), 2)
+        if self._counts[level] < _MOST_PATHS and len(parent) < _MOST_LEVELS:
+            self._counts[level] += 1
             self._alike_names[parent, family] += 1
             path = self._known[parent, name] = (*parent, name)
             return path

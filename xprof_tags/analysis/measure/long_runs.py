@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xprof_tags._base.names import without_numbers
+from xprof_tags._base.names import OTHER_TAGS, without_numbers
 from xprof_tags.analysis.measure import whole_run
 from xprof_tags.analysis.measure.report import Pass, Rank
 from xprof_tags.analysis.measure.whole_run import Window
@@ -34,7 +34,9 @@ class LongRuns:
 
     def can_tell_apart(self, passes: list[Pass]) -> bool:
         """Whether the totals have steps for each pass of the samples."""
-        phases = [_usual_phases(each) for each in passes]
+        return self._has_steps_for_each([_usual_phases(each) for each in passes])
+
+    def _has_steps_for_each(self, phases: list[set[str]]) -> bool:
         processes = [each for all_of, _ in self._ranks for each in all_of if each.totals]
         split = [_split_by_pass(process, phases) for process in processes]
         return all(any(each.wanted for each in windows) for windows in zip(*split, strict=True))
@@ -45,7 +47,9 @@ class LongRuns:
             return passes
         phases = [_usual_phases(each) for each in passes]
         if by_pass:
-            passes, phases = self._with_unsampled_passes(passes, phases)
+            more_passes, their_phases = self._with_unsampled_passes(passes, phases)
+            if len(more_passes) > len(passes) and self._has_steps_for_each(their_phases):
+                passes, phases = more_passes, their_phases
         by_label = [{rank.label: rank for rank in each.ranks} for each in passes]
         for processes, kept in self._ranks:
             split = [_split_by_pass(each, phases) for each in processes if each.totals]
@@ -72,7 +76,8 @@ class LongRuns:
         lasts = (each.totals[-1] for all_of, _ in self._ranks for each in all_of if each.totals)
         for kind in (kind for totals in lasts for kind in totals.kinds if kind.host.count > 1):
             own = kind.phases
-            if own and len(passes) < _MAX_PASSES and all(each - own for each in needed):
+            is_known = own and OTHER_TAGS not in own
+            if is_known and len(passes) < _MAX_PASSES and all(each - own for each in needed):
                 lacked = quoted(min(needed[0] - own))
                 new = own.difference(*phases)
                 name = f"steps with {quoted(min(new))}" if new else f"steps without {lacked}"
