@@ -99,28 +99,34 @@ def test_auto_takes_the_samples_from_the_loader(backend):
     assert ("forward_ms" in rows[0]) == (backend != "mxnet")  # Its host times would mislead.
 
 
-@pytest.mark.torch
-def test_a_batch_whose_first_dimension_is_not_its_samples_gives_no_rate():
-    kit = LOOPS["torch"]()
+def throughput_of(kit, batches):
     net = kit.net()
     optimizer = kit.optimizer(net)
     with Profiler(enabled=True, auto_tag=True):
-        for batch in kit.torch.utils.data.DataLoader(
-            range(40), 8, collate_fn=lambda _: kit.tensor()
-        ):
+        for batch in batches():
             kit.train(net, optimizer, batch)
-    assert analysis.load("xprof_out")["throughput"] == {}
+    return analysis.load("xprof_out")["throughput"]
+
+
+@pytest.mark.torch
+def test_a_batch_whose_first_dimension_is_not_its_samples_gives_no_rate():
+    kit = LOOPS["torch"]()
+
+    def batches():
+        return kit.torch.utils.data.DataLoader(range(40), 8, collate_fn=lambda _: kit.tensor())
+
+    assert throughput_of(kit, batches) == {}
 
 
 @pytest.mark.torch
 def test_two_loaders_in_a_step_give_no_rate():
     kit = LOOPS["torch"]()
-    net = kit.net()
-    optimizer = kit.optimizer(net)
-    with Profiler(enabled=True, auto_tag=True):
+
+    def batches():
         for labelled, unlabelled in zip(kit.loader(6), kit.loader(6), strict=True):
-            kit.train(net, optimizer, labelled + unlabelled)
-    assert analysis.load("xprof_out")["throughput"] == {}
+            yield labelled + unlabelled
+
+    assert throughput_of(kit, batches) == {}
 
 
 def test_on_a_gpu_the_figures_are_device_times_and_nothing_waits(gpu):

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from xprof_tags._base import names
 
@@ -24,6 +25,8 @@ _MOST_COUNTER_VALUES, _MOST_ALIKE_NAMES = 10, 64
 #: further in. The report estimates the others from its sample.
 _MOST_PATHS, _MOST_LEVELS, _MOST_REMEMBERED = 150, 64, 20_000
 _COUNTER = re.compile(rf"({names.COUNTER_WORDS})[\W_]*\d", re.I)
+#: A name without its numbers. It is needed in every step, and so is cached.
+family_of = lru_cache(1024)(names.without_numbers)
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 from xprof_tags._base import names
 from xprof_tags._base.names import Tag
-from xprof_tags.recorders.call_paths import OPEN, Call, Path, Paths, Range, Tags
+from xprof_tags.recorders.call_paths import OPEN, Call, Path, Paths, Range, Tags, family_of
 from xprof_tags.recorders.thinning import Span
 from xprof_tags.recorders.trace_lines import VALUES_PER_RANGE
 
@@ -82,7 +82,9 @@ class StepSorter:
     def add_ranges(self, values: list[Any]) -> None:
         """`values` are from the recorder's flat buffer."""
         ranges, own_thread = self._ranges, self._thread_id
-        for index in range(0, len(values), VALUES_PER_RANGE) if own_thread else ():
+        if not own_thread:
+            return
+        for index in range(0, len(values), VALUES_PER_RANGE):
             tag, _, thread_id, start, end = values[index : index + VALUES_PER_RANGE]
             if thread_id == own_thread:
                 ranges.append((start, -end, False, tag.name))
@@ -171,7 +173,7 @@ class StepSorter:
         others = []
         for each in earlier:
             start, negated_end, _, name = each
-            if (family := names.without_numbers(name)) in self._never_popped:
+            if (family := family_of(name)) in self._never_popped:
                 continue
             if family not in self._around and self._previous and start >= self._previous.start:
                 others.append(each)
@@ -186,7 +188,7 @@ class StepSorter:
         step_start = ending[0] if ending else self._previous.start if self._previous else 0
         earlier: dict[str, int] = {}
         for tag, start in open_ranges:
-            family = names.without_numbers(tag.name)
+            family = family_of(tag.name)
             if start < step_start:
                 earlier[family] = start
             elif ending and (family in earlier or family in self._never_popped):

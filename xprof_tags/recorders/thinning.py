@@ -24,7 +24,7 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def priority(index: int) -> float:
-    """The indexes below any priority are spread evenly, and are in step with no period."""
+    """A low-discrepancy sequence, so the indexes under any threshold are spread evenly."""
     return index * _GOLDEN_RATIO % 1
 
 
@@ -45,8 +45,8 @@ class Index:
     """Knows where each part of the trace is in its file."""
 
     def __init__(self, offset: int, now: int) -> None:
-        #: The block that is being written, and the offset of what it has yet to be given.
-        self._open, self._open_offset = Part((now, now), 0, [], 0), offset
+        #: The block that is being written, and the offset at which its latest piece began.
+        self.open_block, self._open_offset = Part((now, now), 0, [], 0), offset
         #: The blocks with a lower priority are the sample.
         self.sampled_below = 1.0
         self._blocks: list[Part] = []
@@ -54,21 +54,17 @@ class Index:
         self._lasting = Part((0, 0), 0, [], 0)
         self._block_numbers, self._totals_numbers = itertools.count(1), itertools.count()
 
-    @property
-    def open_block(self) -> Part:
-        return self._open
-
     def size_of_open_block(self, file_size: int) -> int:
-        return self._open.size + file_size - self._open_offset
+        return self.open_block.size + file_size - self._open_offset
 
     def end_block(self, now: int, file_size: int, *, in_step: bool) -> None:
         """The blocks of one step have one priority, so that a sample has all or none of them."""
-        block = self._open
+        block = self.open_block
         block.span = block.span[0], now
         _add(block, (self._open_offset, file_size))
         self._blocks.append(block)
         next_priority = block.priority if in_step else priority(next(self._block_numbers))
-        self._open, self._open_offset = Part((now, now), next_priority, [], 0), file_size
+        self.open_block, self._open_offset = Part((now, now), next_priority, [], 0), file_size
 
     def add_late_line(self, piece: Piece, since: int) -> None:
         """The line is about the time from `since` on, which earlier blocks may hold."""
@@ -84,7 +80,7 @@ class Index:
 
     def add_totals(self, piece: Piece) -> None:
         """The line is no part of its block."""
-        _add(self._open, (self._open_offset, piece[0]))
+        _add(self.open_block, (self._open_offset, piece[0]))
         self._open_offset = piece[1]
         self._totals.append(Part((0, 0), priority(next(self._totals_numbers)), [], 0))
         _add(self._totals[-1], piece)
@@ -118,7 +114,7 @@ class Index:
         self._open_offset = moved(self._open_offset)
 
     def _parts(self) -> list[Part]:
-        return [*self._blocks, *self._totals, self._lasting, self._open]
+        return [*self._blocks, *self._totals, self._lasting, self.open_block]
 
 
 def ends_and_slowest(parts: list[Part], slowest: Sequence[Span]) -> set[Part]:

@@ -8,10 +8,9 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
 from xprof_tags._base import names
-from xprof_tags.recorders.call_paths import Path, Tags
+from xprof_tags.recorders.call_paths import Path, Tags, family_of
 from xprof_tags.recorders.step_sorter import Listener, Step
 from xprof_tags.recorders.thinning import Span
 
@@ -22,7 +21,6 @@ _MIN_PHASE_SHARE = 0.02
 _MOST_PARTS = 16
 #: A histogram has so many buckets for each doubling of the time, so each is about 4% wide.
 _BUCKETS_PER_DOUBLING = 16
-_phase = lru_cache(1024)(names.without_numbers)
 
 
 @dataclass(slots=True)
@@ -146,7 +144,7 @@ class Totals(Listener):
             min(step.total_ns, self._recent[-1][0].total_ns) if self._recent else step.total_ns
         )
         phases = frozenset(
-            _phase(path[0])
+            family_of(path[0])
             for path, (_, time_ns) in step.tags.sums.items()
             if len(path) == 1 and time_ns >= _MIN_PHASE_SHARE * usual_ns
         )

@@ -15,11 +15,15 @@ from xprof_tags._base import log, names
 from xprof_tags.recorders import thinning, trace_lines
 from xprof_tags.recorders.thinning import Piece, Span
 
-#: A block ends with the first step that takes it past the one size, or else at the other.
-BLOCK_BYTES, LONGEST_BLOCK_BYTES = 64_000, 1_500_000
-#: The copy begins at the one size. At the other, the job waits for it. The two files together stay
-#: under 30 MB, with the sizes in `thinning`.
-THIN_FROM_BYTES, MOST_BYTES = 13_000_000, 15_000_000
+#: A block ends with the first step that takes it past this size.
+BLOCK_BYTES = 64_000
+#: At this size, a block ends even in the middle of a step.
+LONGEST_BLOCK_BYTES = 1_500_000
+#: At this size, the thinned copy begins.
+THIN_FROM_BYTES = 13_000_000
+#: At this size, the job waits for the copy. With the sizes in `thinning`, the two files together
+#: stay under 30 MB.
+MOST_BYTES = 15_000_000
 #: In place of a late line's time, these say that all blocks need it, or that it has the totals.
 LASTING, TOTALS = -1, -2
 #: The earliest time that a line is about, and the line. That time may be in an earlier block.

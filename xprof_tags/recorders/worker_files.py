@@ -10,8 +10,10 @@ from contextlib import suppress
 from xprof_tags.recorders import files, thinning
 from xprof_tags.recorders.thinning import Part, Span
 
-#: Nothing is deleted below this size. A file counts as at least the other, to bound their number.
-PRUNE_FROM_BYTES, LEAST_FILE_BYTES = 13_000_000, 32_000
+#: No file is deleted while all of them together are smaller than this.
+PRUNE_FROM_BYTES = 13_000_000
+#: Each file counts as at least this size, which also bounds their number.
+LEAST_FILE_BYTES = 32_000
 _NAME = re.compile(r"(\d{8}-\d{6})-.*-(\d+)-\d+\.trace\.json.*")
 
 

@@ -14,8 +14,7 @@ from xprof_tags.analysis.measure.whole_run import Window
 from xprof_tags.analysis.model import Process
 from xprof_tags.analysis.model.text import quoted
 from xprof_tags.analysis.prepare.long_runs import with_steps
-
-_MAX_PASSES = 4
+from xprof_tags.analysis.prepare.passes import MAX_PASSES, MIN_PHASE_SHARE
 
 
 class LongRuns:
@@ -71,13 +70,13 @@ class LongRuns:
     def _with_unsampled_passes(
         self, passes: list[Pass], phases: list[set[str]]
     ) -> tuple[list[Pass], list[set[str]]]:
-        """Steps that lack a phase of each pass are another, such as a short evaluation."""
+        """Add a pass for steps that fit none in the sample, such as a short evaluation."""
         needed = [_phases_of_every_step(each) for each in passes]
         lasts = (each.totals[-1] for all_of, _ in self._ranks for each in all_of if each.totals)
         for kind in (kind for totals in lasts for kind in totals.kinds if kind.host.count > 1):
             own = kind.phases
             is_known = own and OTHER_TAGS not in own
-            if is_known and len(passes) < _MAX_PASSES and all(each - own for each in needed):
+            if is_known and len(passes) < MAX_PASSES and all(each - own for each in needed):
                 lacked = quoted(min(needed[0] - own))
                 new = own.difference(*phases)
                 name = f"steps with {quoted(min(new))}" if new else f"steps without {lacked}"
@@ -107,7 +106,7 @@ def _phases_of_every_step(loop: Pass) -> set[str]:
         {
             without_numbers(row.name)
             for row in rank.phases
-            if (row.share or 0) >= 0.05 and rank.host.of(row).all()
+            if (row.share or 0) >= MIN_PHASE_SHARE and rank.host.of(row).all()
         }
         for rank in loop.ranks
         if rank.has_steps

@@ -17,9 +17,9 @@ from xprof_tags.analysis.prepare import nesting, selection
 from xprof_tags.analysis.prepare.edges import NEVER
 
 #: With more kinds of step than this, the tags don't say what the kinds are, so none are told apart.
-_MAX_PASSES = 4
+MAX_PASSES = 4
 #: Only phases with this share of a segment's time can set it apart.
-_MIN_SHARE = 0.05
+MIN_PHASE_SHARE = 0.05
 #: Inside a loop, a phase has to be present and then absent for this many steps in a row.
 _MIN_RUN = 3
 _MAX_PHASES_FOLLOWED = 8
@@ -50,7 +50,7 @@ class _Kind:
             name
             for name, phase_ns in self.phase_ns.most_common()
             if 2 * self.steps_with[name] > self.step_count
-            and phase_ns >= _MIN_SHARE * self.total_ns
+            and phase_ns >= MIN_PHASE_SHARE * self.total_ns
         ]
 
     def phases_missing_from(self, other: _Kind) -> list[int]:
@@ -81,7 +81,7 @@ def split(processes: list[Process], names: Names) -> list[tuple[str | None, list
             windows[process.main_id].append(process)
     sorted_ranks = [_sort_steps(of_rank, len(names)) for of_rank in windows.values()]
     kinds = max((kinds for kinds, _ in sorted_ranks), key=len, default=[])
-    if not 1 < len(kinds) <= _MAX_PASSES:
+    if not 1 < len(kinds) <= MAX_PASSES:
         return [(None, processes)]
 
     # Ranks may have tags of their own, so each rank's kinds go to the passes that are most alike.
@@ -113,7 +113,7 @@ def _sort_steps(windows: list[Process], name_count: int) -> tuple[list[_Kind], d
         for segment in segments:
             order = [latest, *range(len(kinds))] if kinds else []
             alike = (index for index in order if not kinds[index].differs_from(segment))
-            latest = next(alike, min(len(kinds), _MAX_PASSES))
+            latest = next(alike, min(len(kinds), MAX_PASSES))
             if latest == len(kinds):
                 kinds.append(_Kind())
             kinds[latest].absorb(segment)
